@@ -1,0 +1,1 @@
+"""A small, fast ReAct agent engine."""

@@ -1,0 +1,75 @@
+"""Everything thinkact raises on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from thinkact.core.thread import Thread
+
+
+class ThinkactError(Exception):
+    """The base class. Raised from a run, it holds the `thread`, which is ready to carry on."""
+
+    thread: Thread | None = None
+
+
+class UsageError(ThinkactError, ValueError):
+    """A mistake in how thinkact was set up or called. The message names the fix."""
+
+
+class ModelError(ThinkactError):
+    """The model gave no reply, after any retries."""
+
+    def __init__(
+        self, message: str, *, status: int | None = None, request_id: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.request_id = request_id
+
+
+class AuthenticationError(ModelError):
+    """The key is missing, wrong, or not allowed to use this model."""
+
+
+class QuotaExceeded(ModelError):
+    """The account's money or quota is spent, so trying again soon will not help."""
+
+
+class ContextOverflow(ModelError):
+    """The prompt does not fit the model's window."""
+
+
+class ToolsUnsupported(ModelError):
+    """The server says that this model has no native tool calling."""
+
+
+class JournalError(ThinkactError):
+    """A thread could not be read or written."""
+
+
+class ThreadBusy(JournalError):
+    """Another run is writing to this thread."""
+
+
+class StaleThread(JournalError):
+    """The journal holds events that this copy of the thread lacks."""
+
+
+class ToolError(Exception):
+    """Raise from a tool to give the model exactly this message as a failed observation."""
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an error that gives the install line."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{feature} needs the '{extra}' extra ({error.name} is not installed). "
+            f'In the thinkact folder, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,26 @@
+"""What can be told about a text without a model: its language and its size in tokens."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+Language = Literal["en", "zh"]
+
+_HAN = re.compile("[\u4e00-\u9fff]")
+_KANA = re.compile("[\u3040-\u30ff]")
+_WORD = re.compile("[A-Za-z]+")
+
+
+def language_of(text: str) -> Language:
+    """Chinese prose often carries Latin names and code, and English may quote a Chinese name."""
+    sample = text[:500]
+    han = len(_HAN.findall(sample))
+    chinese = han > 0 and han >= len(_WORD.findall(sample)) and not _KANA.search(sample)
+    return "zh" if chinese else "en"
+
+
+def estimate_tokens(text: str) -> int:
+    """Three UTF-8 bytes to a token: one for a Chinese character, or for three Latin letters."""
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return (size + 2) // 3

@@ -1,0 +1,108 @@
+"""The provider-neutral pieces of a conversation."""
+
+from __future__ import annotations
+
+import base64
+import mimetypes
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from thinkact.core.errors import UsageError
+
+Json = dict[str, Any]
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture in a message: an http(s) or `data:` URL."""
+
+    url: str
+
+    def __post_init__(self) -> None:
+        if not self.url.startswith(("http://", "https://", "data:")):
+            raise UsageError("Image takes a URL. For a file, use Image.from_file(path).")
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str) -> Image:
+        return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Image:
+        media_type = mimetypes.guess_type(path)[0] or ""
+        if not media_type.startswith("image/"):
+            raise UsageError(f"{path} is not named like an image. Use Image.from_bytes.")
+        return cls.from_bytes(Path(path).read_bytes(), media_type)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request to run a tool."""
+
+    name: str
+    arguments: Json = field(default_factory=dict)
+    id: str = field(default_factory=new_id)
+    """Ours, and unique: providers' ids repeat."""
+    wire_id: str | None = None
+    """The provider's id, when the call came through its own tool calling."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens spent. `input_tokens` includes the cached ones."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Raw:
+    """What only the model that wrote a reply can use, such as signed reasoning.
+
+    It goes back to that model verbatim, and to no other.
+    """
+
+    model: str
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """A reply as the model wrote it, less its think block and anything it invented."""
+
+    protocol: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One entry of a transcript, or of a prompt once a protocol has rendered it."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str = ""
+    """In a transcript an assistant's content is clean: its answer, or the thought before calls."""
+    calls: tuple[Call, ...] = ()
+    call: Call | None = None
+    """The call that a tool message answers. A user's reply to a question answers `ask_user`."""
+    failed: bool = False
+    images: tuple[Image, ...] = ()
+    raw: Raw | None = None
+    written: Written | None = None
+    """In a transcript, the form in which an assistant wrote. Imported messages have none."""
+    kind: Literal["said", "correction", "note", "memory"] = "said"
+    """Anything but "said" was written by the engine, in the user's or a tool's place."""
+    cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Lets a model client encode a message once, however often it is sent."""

@@ -1,0 +1,105 @@
+"""The model interface: neutral messages in, a stream of text, reasoning, calls and usage out."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, runtime_checkable
+
+from thinkact.core.messages import Json, Message, Raw, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """What a model is told about a tool. `parameters` is a JSON Schema for an object."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One prompt. Within a run `tools` is the same object, and `messages` mostly just grows."""
+
+    system: str
+    messages: Sequence[Message] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    forbid_calls: bool = False
+    """Keep the tools in the prompt, for the cache's sake, but allow no call."""
+    grammar: str | None = None
+    """Lark, in llguidance's dialect. Set only if the model's profile takes one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """A piece of the model's own thinking, sent apart from its text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    """The attempt failed and another follows: forget all that was streamed so far."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class WireCall:
+    """A native tool call as it arrived. `arguments` should be JSON, and may be anything."""
+
+    name: str
+    arguments: str
+    id: str
+
+
+Finish = Literal["stop", "length", "refused", "malformed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """The last item of a reply's stream. No call runs unless `finish` allows it."""
+
+    calls: tuple[WireCall, ...] = ()
+    finish: Finish = "stop"
+    """"length": cut by the token limit. "refused": filtered. "malformed": the server gave up."""
+    detail: str = ""
+    """The server's own words on a refused or malformed reply."""
+    usage: Usage | None = None
+    raw: Raw | None = None
+
+
+Piece = str | Reasoning | Restart | Completion
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Anything with this one method. It may also have a `profile` and an async `aclose`."""
+
+    def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
+        """Yield the reply's text as strings, then one `Completion`; or raise `ModelError`.
+
+        Closing the generator early stops the generation.
+        """
+        ...
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """What the engine may assume about a model."""
+
+    name: str = "model"
+    """As "provider:name"."""
+    window: int | None = None
+    """The context size in tokens, where known."""
+    protocol: str = "native"
+    """What `protocol="auto"` starts with."""
+    grammar: bool = False
+    """Whether `Request.grammar` is honoured."""
+    leaks_calls: bool = True
+    """Whether a call may arrive as text in place of a native one."""
+
+
+def profile_of(model: Model) -> Profile:
+    return getattr(model, "profile", None) or Profile()

@@ -1,0 +1,1 @@
+"""How Python code becomes something that a model can call."""

@@ -1,0 +1,106 @@
+"""A tool: a name, a schema, something to call, and the rules for calling it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from thinkact.core.errors import ToolError, UsageError
+from thinkact.core.messages import Call, Json
+from thinkact.core.model import ToolSpec
+from thinkact.tools.context import Context
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+Approval = bool | Callable[[Call, Context[Any]], bool | Awaitable[bool]]
+
+MAX_PROBLEMS = 5
+
+
+class Tool:
+    """A tool described by a JSON Schema. Its function gets the arguments by keyword.
+
+    With `function=None` the run pauses, and whoever called the agent runs the tool.
+
+    Args:
+        approval: Whether a call waits for a decision, or a function of the call and its context.
+        idempotent: Whether a call that was interrupted may run again, with the same key.
+        exclusive: Whether a call runs alone, after the calls before it in the reply.
+        timeout: Seconds after which a call is abandoned.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Json,
+        function: Callable[..., Any] | None = None,
+        *,
+        approval: Approval = False,
+        idempotent: bool = False,
+        exclusive: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(f"A tool's name must be some text, not {name!r}.")
+        if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
+            raise UsageError(
+                f"The parameters of tool {name!r} must be the JSON Schema of an object, "
+                'such as {"type": "object", "properties": {"city": {"type": "string"}}}.'
+            )
+        if timeout is not None and not timeout > 0:
+            raise UsageError(f"The timeout of tool {name!r} must be above 0 seconds, or None.")
+        self.name = name
+        self.description = description
+        self.parameters: Json = {"type": "object", "properties": {}, **parameters}
+        self.function = function
+        self.approval = approval
+        self.idempotent = idempotent
+        self.exclusive = exclusive
+        self.timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters)
+
+    @cached_property
+    def _is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(
+            type(self.function).__call__
+        )
+
+    @cached_property
+    def _validator(self) -> Validator:
+        import jsonschema  # slow to import, and most agents have only function tools
+        from referencing import Registry
+
+        kind = jsonschema.validators.validator_for(
+            self.parameters, default=jsonschema.Draft202012Validator
+        )
+        # An empty registry, as the default one would download a remote `$ref`.
+        return kind(self.parameters, registry=Registry())
+
+    def _check_definition(self) -> None:
+        """Raise now what would otherwise fail every call."""
+        for error in type(self._validator)(self._validator.META_SCHEMA).iter_errors(
+            self.parameters
+        ):
+            raise UsageError(
+                f"The schema of tool {self.name!r} is wrong at {error.json_path}: {error.message}"
+            )
+
+    def _bind(self, arguments: Json, context: Context[Any]) -> Json:
+        """The keywords for the function. Raises `ToolError` if the arguments do not fit."""
+        problems = [
+            f"{'.'.join(map(str, error.absolute_path))}: {error.message}".removeprefix(": ")
+            for error in self._validator.iter_errors(arguments)
+        ]
+        if problems:
+            raise ToolError("; ".join(problems[:MAX_PROBLEMS]))
+        return arguments
