@@ -1,0 +1,112 @@
+"""The `Model` that loads the embedded server on first use, then talks to it as to any other."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib.util
+import threading
+from collections.abc import AsyncGenerator
+from concurrent.futures import Future
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from thinkact.core.errors import UsageError, needs_extra
+from thinkact.core.model import Model, Piece, Profile, Request
+from thinkact.models.local import source
+
+if TYPE_CHECKING:
+    from thinkact.models.local.server import Server
+
+FEATURE = "The embedded model"
+DEFAULT_WINDOW = 16_384
+# Reading a full window takes a slow CPU a quarter of an hour, and requests queue for one slot.
+DIRECT = {"timeout": 3600, "temperature": 0, "max_tokens": 2048}
+THINKING = DIRECT | {"temperature": 0.6, "max_tokens": 8192}  # greedy thought goes in circles
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    server: Server
+    client: Model
+
+
+class LocalModel:
+    """`name` is "", "PATH.gguf" or "OWNER/REPO[:QUANT]"; `options` are those of `connect`."""
+
+    def __init__(self, name: str = "", **options: Any) -> None:
+        self._source = source.parse(name)
+        given = {key: value for key, value in options.items() if value is not None}
+        if given.keys() & {"base_url", "api_key"}:
+            raise UsageError(
+                "'local' runs in this process, and takes no base_url or api_key. "
+                "For a llama.cpp server of your own, use 'llamacpp:NAME'."
+            )
+        self._window = given.pop("window", DEFAULT_WINDOW)
+        if not isinstance(self._window, int) or self._window < 256:
+            raise UsageError(f"window must be 256 or more tokens, not {self._window!r}.")
+        with needs_extra("local", FEATURE):
+            if importlib.util.find_spec("xllamacpp") is None:
+                raise ModuleNotFoundError(name="xllamacpp")
+
+        thinking = bool(given.pop("thinking", False))
+        switches = {"enable_thinking": thinking, **given.pop("chat_template_kwargs", {})}
+        defaults = THINKING if thinking else DIRECT
+        self._options = {**defaults, **given, "chat_template_kwargs": switches}
+        self._name = name or source.DEFAULT_NAME
+        self._loaded: Loaded | None = None
+        self._loading = threading.Lock()
+        self.profile = Profile(f"local:{self._name}", self._window, protocol="react", grammar=True)
+
+    def __repr__(self) -> str:
+        return f"<LocalModel {self._name}>"
+
+    async def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
+        loaded = self._loaded or await self._load_in_thread()
+        async with aclosing(loaded.client.stream(request)) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def aclose(self) -> None:
+        """Free the model, unless another `LocalModel` shares it. The next use loads it again."""
+        loaded, self._loaded = self._loaded, None
+        if loaded:
+            await loaded.client.aclose()  # type: ignore[attr-defined]
+
+    async def _load_in_thread(self) -> Loaded:
+        abandoned = threading.Event()
+        outcome: Future[Loaded] = Future()
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(self._load(abandoned))
+                except BaseException as error:
+                    outcome.set_exception(error)
+
+        # Not an executor's thread: the process would wait for that at exit.
+        threading.Thread(target=work, name="thinkact-load", daemon=True).start()
+        try:
+            return await asyncio.wrap_future(outcome)
+        finally:
+            abandoned.set()  # if this run was cancelled, the next that waits takes over
+
+    def _load(self, abandoned: threading.Event) -> Loaded:
+        from thinkact.models import connect
+        from thinkact.models.local.cache import weights
+        from thinkact.models.local.server import shared_server
+
+        with self._loading, needs_extra("local", FEATURE):
+            if loaded := self._loaded:
+                return loaded
+            server = shared_server(weights(self._source, abandoned), self._window, abandoned)
+            client = connect(
+                f"llamacpp:{self._name}",
+                base_url=server.url,
+                api_key=server.key,
+                window=server.window,
+                **self._options,
+            )
+            self.profile = replace(self.profile, window=server.window)
+            self._loaded = loaded = Loaded(server, client)
+            return loaded

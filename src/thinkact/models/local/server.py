@@ -1,0 +1,73 @@
+"""llama.cpp's server in this process: one for each model and window, while anyone holds it."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import threading
+import weakref
+from importlib import resources
+from pathlib import Path
+
+from thinkact.core.errors import ModelError
+from thinkact.models.local.cpus import usable_cpus
+from thinkact.models.local.header import read_header
+from thinkact.models.local.progress import Abandoned
+
+_running: weakref.WeakValueDictionary[tuple[Path, int], Server] = weakref.WeakValueDictionary()
+_starting = threading.Lock()
+
+
+def shared_server(path: Path, window: int, abandoned: threading.Event) -> Server:
+    header = read_header(path)
+    window = min(window, header.window)
+    key = (path.resolve(), window)
+    with _starting:
+        if (server := _running.get(key)) is None:
+            _read_ahead(path, abandoned)
+            server = _running[key] = Server(path, header.architecture, window)
+        return server
+
+
+def _read_ahead(path: Path, abandoned: threading.Event) -> None:
+    """xllamacpp holds the GIL while it loads, so wait for a slow disk here, where we do not."""
+    buffer = bytearray(1 << 22)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(buffer):
+            if abandoned.is_set():
+                raise Abandoned
+
+
+class Server:
+    """Stops, and frees the model, when the last reference to it goes."""
+
+    def __init__(self, path: Path, architecture: str, window: int) -> None:
+        # Threads that spin as they wait make generation ten times slower when a core is busy.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        import xllamacpp
+
+        self.window = window
+        self.key = secrets.token_urlsafe(32)
+        params = xllamacpp.CommonParams()
+        params.model.path = str(path)
+        params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [self.key]
+        params.ui = params.endpoint_slots = params.warmup = False
+        params.verbosity = -1
+        params.n_ctx, params.n_parallel = window, 1
+        params.cache_ram_mib = 1024  # for the prefixes of conversations that take turns
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = usable_cpus()
+        cpu = xllamacpp.ggml_backend_dev_type.GGML_BACKEND_DEVICE_TYPE_CPU
+        if all(device["type"] == cpu for device in xllamacpp.get_device_info()):
+            params.n_batch = params.n_ubatch = 32  # a cancel or an exit waits for the batch
+            params.fit_params = False
+        if architecture == "smollm3":
+            template = resources.files(__package__) / "smollm3.jinja"
+            params.chat_template = template.read_text(encoding="utf-8")
+        try:
+            self._engine = xllamacpp.Server(params)
+        except RuntimeError as error:
+            raise ModelError(
+                f"llama.cpp could not load {path}. The file may be damaged or cut short, too new "
+                "for the installed xllamacpp, or too large for the memory: try a smaller window."
+            ) from error
+        self.url = f"{self._engine.listening_address}/v1"
