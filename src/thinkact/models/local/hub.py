@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx2
 from huggingface_hub import HfApi, RepoFile, constants, errors
-from tqdm import tqdm
+from tqdm import tqdm  # type: ignore[import-untyped]
 
 from thinkact.core.errors import ModelError
 from thinkact.models.local.progress import Advance

@@ -44,7 +44,7 @@ class Server:
     def __init__(self, path: Path, architecture: str, window: int) -> None:
         # Threads that spin as they wait make generation ten times slower when a core is busy.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        import xllamacpp
+        import xllamacpp  # type: ignore[import-untyped]
 
         self.window = window
         self.key = secrets.token_urlsafe(32)
@@ -58,8 +58,10 @@ class Server:
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = usable_cpus()
         cpu = xllamacpp.ggml_backend_dev_type.GGML_BACKEND_DEVICE_TYPE_CPU
         if all(device["type"] == cpu for device in xllamacpp.get_device_info()):
-            params.n_batch = params.n_ubatch = 32  # a cancel or an exit waits for the batch
+            params.n_batch = params.n_ubatch = 64  # a cancel or an exit waits for the batch
             params.fit_params = False
+            # The weights are rearranged for the CPU, so a mapping would hold them twice.
+            params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
         if architecture == "smollm3":
             template = resources.files(__package__) / "smollm3.jinja"
             params.chat_template = template.read_text(encoding="utf-8")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from thinkact.core.errors import UsageError
 
-REPOSITORY = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<quant>\w[\w.-]*))?", re.ASCII)
+NAME = r"\w+(?:[.-]\w+)*"
+REPOSITORY = re.compile(rf"(?P<repo>{NAME}/{NAME})(?::(?P<quant>{NAME}))?", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
