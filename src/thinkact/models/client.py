@@ -1,0 +1,123 @@
+"""A model behind HTTP: sends a request in some wire format, and tries again when that can help."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+
+from thinkact.core.errors import AuthenticationError, ModelError
+from thinkact.core.model import Completion, Piece, Profile, Request, Restart
+from thinkact.models import faults
+from thinkact.models.connections import Connections, Slots
+from thinkact.models.endpoint import Endpoint
+from thinkact.models.faults import Fault
+from thinkact.models.formats.format import Format
+from thinkact.models.truncation import TruncationWatch
+
+_ERROR_BODY_BYTES = 2**16
+_SHOWN_CHARACTERS = 1000
+
+
+class HttpModel:
+    def __init__(
+        self,
+        profile: Profile,
+        endpoint: Endpoint,
+        wire: Format,
+        *,
+        timeout: float,
+        retries: int,
+        max_concurrency: int | None,
+    ) -> None:
+        self.profile = profile
+        self._endpoint = endpoint
+        self._wire = wire
+        self._timeout = timeout
+        self._retries = retries
+        self._slots = Slots(max_concurrency) if max_concurrency else None
+        self._connections = Connections()
+        self._truncation = TruncationWatch(profile.name) if wire.provider.truncates else None
+
+    def __repr__(self) -> str:
+        return f"<Model {self.profile.name} at {self._endpoint.address}>"
+
+    async def aclose(self) -> None:
+        """End every connection, on every loop. The next request opens new ones."""
+        await self._connections.aclose()
+
+    async def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
+        # One generator from the socket to the caller: each further layer would tax every chunk.
+        wire, failures, response = self._wire, 0, None
+        reader = wire.reader(request)
+        while True:
+            if self._slots:
+                await self._slots.acquire()
+            try:
+                pool, response, settings = self._connections.pool(), None, wire.settings
+                body = wire.body(request, reader.paused)
+                response = await pool.post(self._endpoint, wire.headers(), body, self._timeout)
+                if response.status >= 300:
+                    body = await response.read_some(_ERROR_BODY_BYTES)
+                    raise faults.from_response(
+                        wire.provider, response.status, response.headers, body
+                    )
+                while not reader.ended:
+                    try:
+                        block = await response.read(reader.progressed)
+                    except Fault:
+                        if not reader.whole:
+                            raise
+                        block = b""
+                    for piece in reader.feed(block):
+                        yield piece
+                completion = reader.finish()
+                await response.drain()
+                if completion:
+                    break
+                continue
+            except Fault as error:
+                fault = error
+            finally:
+                if response:
+                    response.close()
+                if self._slots:
+                    self._slots.release()
+
+            if fault.malformed_call:
+                completion = Completion(finish="malformed", detail=fault.message)
+                break
+            headers = response.headers if response else {}
+            failure = self._explain(fault, headers.get("x-request-id") or headers.get("request-id"))
+            delay = 0.0
+            if pool.closed:
+                raise ModelError(f"{self.profile.name} was closed during a request.")
+            if not wire.adapt(request, settings, fault):
+                delay, failures = fault.delay(failures), failures + 1
+                if not fault.retry or failures > self._retries or delay > faults.LONGEST_WAIT:
+                    raise failure
+            yield Restart(str(failure))
+            await asyncio.sleep(delay)
+            reader = wire.reader(request)
+
+        if self._truncation and completion.usage:
+            self._truncation.check(request, completion.usage.input_tokens)
+        if completion.detail:
+            completion = replace(completion, detail=self._presentable(completion.detail))
+        yield completion
+
+    def _explain(self, fault: Fault, request_id: str | None) -> ModelError:
+        status = f"HTTP {fault.status}: " if fault.status else ""
+        message = f"{self.profile.name}: {status}{self._presentable(fault.message)}"
+        if fault.kind is AuthenticationError:
+            message += f" (Check {self._endpoint.key_variable}, or the api_key given to connect.)"
+        elif fault.kind is ModelError and fault.status in (404, 405):
+            message += f" (Check the model's name and the address, {self._endpoint.address}.)"
+        elif fault.retry and fault.wait and fault.wait >= 1:
+            message += f" (The server asks for a wait of {fault.wait:.0f} s.)"
+        return fault.kind(message, status=fault.status, request_id=request_id or fault.request_id)
+
+    def _presentable(self, text: str) -> str:
+        """A server's words, with no key, no control characters and no great length."""
+        text = self._endpoint.redact(text)[:_SHOWN_CHARACTERS]
+        return "".join(c if c.isprintable() else " " for c in text)

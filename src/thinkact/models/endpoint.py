@@ -1,0 +1,135 @@
+"""Where requests go and what goes with them: the URL, the key and the proxy."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, urlsplit
+
+from thinkact.core.errors import AuthenticationError, UsageError
+from thinkact.models.providers import Api, Provider
+
+PATHS: dict[Api, str] = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "anthropic": "/messages",
+}
+_SHORTEST_SECRET = 8  # Below this a key is a stand-in such as "none", and hiding it garbles text.
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    api: Api
+    key_variable: str
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    proxy: str | None = field(repr=False)
+
+    @property
+    def address(self) -> str:
+        """The URL without its query, which may hold a key."""
+        return self.url.partition("?")[0]
+
+    def redact(self, text: str) -> str:
+        query = re.findall(r"[?&]([^=&]*)=([^&]*)", self.url)
+        for name, value in (*self.headers.items(), *query):
+            secret = value.rpartition(" ")[2]
+            if len(secret) >= _SHORTEST_SECRET and re.search("(?i)auth|key|token|secret", name):
+                text = text.replace(secret, "[key]")
+        return re.sub(r"://[^/\s@]+@", "://", text)
+
+
+def find_endpoint(
+    provider: Provider,
+    base_url: str | None,
+    api_key: str | None,
+    api: Api | None,
+    headers: Mapping[str, str],
+) -> Endpoint:
+    variable, key = provider.key_variable, (api_key or "").strip()
+    if api_key is None:
+        variable, key = _find_key([variable, *provider.regions])
+    url = _parse(base_url or provider.regions.get(variable, provider.base_url))
+    path = url.path.rstrip("/") or ("/v1" if provider.base_url.endswith("/v1") else "")
+    for pasted, ending in PATHS.items():
+        if path.endswith(ending):
+            path, api = path.removesuffix(ending), api or pasted
+    api = api or provider.api
+    loopback = _is_loopback(url.hostname or "")
+    if provider.hosted and not (key or loopback or (base_url and headers)):
+        raise AuthenticationError(
+            f"No API key. Set {' or '.join([variable, *provider.regions])} in the environment or "
+            "in a UTF-8 .env file in the current folder, or pass api_key= to connect."
+        )
+    sent = {"content-type": "application/json", "user-agent": "thinkact"}
+    if key:
+        sent["authorization"] = f"Bearer {key}"
+    sent.update((name.lower(), value) for name, value in headers.items())
+    for name, value in sent.items():
+        if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+            what = f"The API key ({variable})" if name == "authorization" else f"Header {name!r}"
+            raise UsageError(f"{what} must be one line of ASCII text. Check how it was pasted.")
+    full = url._replace(path=path + PATHS[api], fragment="").geturl()
+    return Endpoint(api, variable, full, sent, None if loopback else _find_proxy(url))
+
+
+def _find_key(variables: list[str]) -> tuple[str, str]:
+    for read in (lambda: os.environ, _dotenv):
+        values = read()
+        for variable in variables:
+            if key := (values.get(variable) or "").strip():
+                return variable, key
+    return variables[0], ""
+
+
+def _dotenv() -> Mapping[str, str | None]:
+    try:
+        with open(".env", encoding="utf-8-sig", errors="replace") as file:
+            from dotenv import dotenv_values
+
+            return dotenv_values(stream=file)
+    except OSError:  # Absent, or a virtual environment of that name.
+        return {}
+
+
+def _parse(base_url: str) -> SplitResult:
+    try:
+        url = urlsplit(base_url.strip())
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError(
+            "This model needs a base_url (--base-url) that starts with http:// or https://, "
+            "such as http://localhost:8000/v1."
+        )
+    if "@" in url.netloc:
+        raise UsageError("base_url must not hold a password. Pass api_key= or headers= instead.")
+    return url
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def _find_proxy(url: SplitResult) -> str | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc):
+        return None
+    scheme = proxy.rpartition("://")[0].lower()
+    if scheme not in ("", "http", "https"):
+        raise UsageError(
+            f"A {scheme} proxy cannot be used. Set {url.scheme.upper()}_PROXY to an http:// "
+            f"proxy, or add {url.hostname} to NO_PROXY."
+        )
+    return proxy if scheme else f"http://{proxy}"

@@ -1,0 +1,154 @@
+"""What the wire formats share in reading a reply."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from thinkact.core.errors import ContextOverflow
+from thinkact.core.messages import Json, Raw, Usage, new_id
+from thinkact.core.model import Completion, Finish, Reasoning, WireCall
+from thinkact.models.codec import dump, load, mend
+from thinkact.models.faults import Fault, classify
+from thinkact.models.providers import Provider
+from thinkact.models.sse import DONE, EventDecoder
+
+MAX_CHARACTERS = 32_000_000
+MAX_STREAM_BYTES = 2**30
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive", "refusal", "safety", "recitation"), "refused"),
+    **dict.fromkeys(("schema_enforcement_failed", "malformed_function_call"), "malformed"),
+}
+_FAILURES = ("error", "network_error", "insufficient_system_resource", "abort")
+
+
+class Reader(ABC):
+    """Reads one reply. Subclasses handle the events of their format."""
+
+    def __init__(
+        self, provider: Provider, real_names: dict[str, str], tag: Callable[[Any], Raw]
+    ) -> None:
+        self.whole = False
+        """The reply is complete, though its usage may be still to come."""
+        self.ended = False
+        self.progressed = False
+        """The last block was more than a keep-alive."""
+        self.paused: Json | None = None
+        """A message to send back, for the server to carry on from."""
+        self._provider = provider
+        self._real_names = real_names
+        self._tag = tag
+        self._decoder = EventDecoder()
+        self._pieces: list[str | Reasoning] = []
+        self._reason = ""
+        self._refusal: list[str] = []
+        self._half = ""
+        self._characters = self._bytes = 0
+
+    @abstractmethod
+    def _event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def _result(self) -> tuple[list[WireCall], Usage | None, Any]:
+        """The calls, the usage, and whatever has to go back to this model."""
+
+    def _pause(self) -> bool:
+        """Set `paused` and get ready for another response, if the server asks for that."""
+        return False
+
+    def feed(self, block: bytes) -> Iterator[str | Reasoning]:
+        """The pieces that this block completes. An empty block is the end of the body."""
+        self._bytes += len(block)
+        if self._bytes > MAX_STREAM_BYTES:
+            raise Fault(f"the reply's stream is over {MAX_STREAM_BYTES >> 30} GiB")
+        events = self._decoder.feed(block) if block else self._decoder.close()
+        self.progressed = self._decoder.progressed
+        pieces = self._pieces
+        for event in events:
+            try:
+                if event is DONE:
+                    self._done()
+                elif isinstance(event, list) or event.get("error") or event.get("type") == "error":
+                    raise classify(self._provider, event)
+                else:
+                    self._event(event)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                if block:
+                    raise Fault(f"part of the reply is unreadable: {event!r}", retry=True) from None
+            if pieces:
+                yield from pieces
+                pieces.clear()
+            if self.ended:
+                break
+        self.ended = self.ended or not block
+
+    def finish(self) -> Completion | None:
+        """None if the reply is paused. Raises if it did not end as a reply should."""
+        if not self.whole:
+            raise self._unfinished()
+        reason = self._reason.lower()
+        if reason == "model_context_window_exceeded":
+            raise Fault("the reply ran into the end of the context window", kind=ContextOverflow)
+        if reason in _FAILURES:
+            raise Fault(f"the server ended the reply with {reason!r}", retry=True)
+        try:
+            if self._pause():
+                self._decoder, self.whole, self.ended = EventDecoder(), False, False
+                return None
+            calls, usage, kept = self._result()
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise Fault(f"the reply is unreadable: {error!r}", retry=True) from None
+        finish = "refused" if self._refusal else _FINISHES.get(reason, "stop")
+        detail = ("".join(self._refusal) or reason) if finish in ("refused", "malformed") else ""
+        raw = self._tag(load(dump(kept))) if kept else None  # The round trip mends surrogates.
+        return Completion(tuple(calls), finish, detail, usage, raw)
+
+    def _done(self) -> None:
+        self.ended = True
+
+    def _unfinished(self) -> Fault:
+        opening = self._decoder.opening
+        if not opening.startswith((b"<", b"{")):
+            return Fault("the reply was cut off before its end", retry=True)
+        text = opening.decode(errors="replace")
+        return Fault(f"the server sent no whole reply (is base_url right?): {text}", retry=True)
+
+    def _count(self, text: str) -> str:
+        self._characters += len(text)
+        if self._characters > MAX_CHARACTERS:
+            raise Fault(f"the reply is over {MAX_CHARACTERS:,} characters long")
+        return text
+
+    def _say(self, text: str) -> None:
+        if self._half or not text.isascii():
+            # A server that counts in UTF-16 may split one character between two chunks.
+            text, self._half = self._half + text, ""
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._half = text[:-1], text[-1]
+            text = mend(text)
+        if text:
+            self._pieces.append(self._count(text))
+
+    def _think(self, text: str) -> None:
+        if text:
+            self._pieces.append(Reasoning(self._count(mend(text))))
+
+    def _call(self, name: str | None, arguments: Any, call_id: object) -> WireCall:
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else dump(arguments).decode()
+        name = mend(name or "")
+        return WireCall(
+            self._real_names.get(name, name),
+            mend(arguments) if arguments.strip() else "{}",
+            str(call_id or f"call_{new_id()}"),
+        )
+
+
+def count(figures: Any, *path: str) -> int:
+    """A token count from somewhere in a usage object, any level of which may be missing."""
+    for key in path:
+        figures = figures.get(key) if isinstance(figures, dict) else None
+    return int(figures) if isinstance(figures, int | float) else 0

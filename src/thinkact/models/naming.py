@@ -1,0 +1,147 @@
+"""From a model's name to a `Model`."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from thinkact.core.errors import UsageError
+from thinkact.core.model import Model, Profile
+from thinkact.models.client import HttpModel
+from thinkact.models.endpoint import PATHS, find_endpoint
+from thinkact.models.fallback import Fallback
+from thinkact.models.formats import FORMATS
+from thinkact.models.providers import PROVIDERS, Api, Thinking
+
+RETRIES = 3
+HOSTED_TIMEOUT = 600.0
+OWN_SERVER_TIMEOUT = 1800.0  # A CPU reads about 20 tokens a second, and says nothing meanwhile.
+
+
+def connect(
+    model: str,
+    /,
+    *,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    api: Api | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    window: int | None = None,
+    max_concurrency: int | None = None,
+    thinking: Thinking | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    **request_fields: Any,
+) -> Model:
+    """The model called "provider:name". Nothing is sent until it is first used.
+
+    Args:
+        base_url: The server, with its `/v1`. A full endpoint works too.
+        api_key: By default the provider's variable, from the environment or `.env`.
+        api: The wire format, if not the provider's own.
+        headers: Further HTTP headers.
+        timeout: The longest silence from the server, in seconds.
+        retries: How often a failed attempt is repeated.
+        window: The context size in tokens.
+        max_concurrency: The most requests in flight at once.
+        thinking: True, False, or the provider's word for an effort, such as "high".
+        request_fields: Added to every request's body. None removes a field.
+    """
+    kind, name = _split(model)
+    _check_number("timeout", timeout, int | float, 0.001)
+    _check_number("retries", retries, int, 0)
+    _check_number("window", window, int, 1)
+    _check_number("max_concurrency", max_concurrency, int, 1)
+    _check_number("max_tokens", max_tokens, int, 1)
+    if api is not None and api not in PATHS:
+        raise UsageError(f"api must be one of {', '.join(PATHS)}, not {api!r}.")
+    if kind == "local":
+        from thinkact.models.local import LocalModel
+
+        options: dict[str, Any] = {
+            "base_url": base_url,
+            "api_key": api_key,
+            "api": api,
+            "headers": headers,
+            "timeout": timeout,
+            "retries": retries,
+            "window": window,
+            "max_concurrency": max_concurrency,
+            "thinking": thinking,
+            "temperature": temperature,
+            "max_tokens": max_tokens,
+        }
+        given = {option: value for option, value in options.items() if value is not None}
+        return LocalModel(name, **given, **request_fields)
+
+    provider = PROVIDERS[kind]
+    if provider.hosted and not name:
+        raise UsageError(f'Name the model too, as in "{kind}:NAME".')
+    endpoint = find_endpoint(provider, base_url, api_key, api, headers or {})
+    profile = Profile(
+        name=f"{kind}:{name}",
+        window=window,
+        grammar=provider.grammar is not None and endpoint.api == "chat",
+        leaks_calls=provider.leaks_calls,
+    )
+    fields = {} if thinking is None else provider.thinking_fields(endpoint.api, thinking)
+    if temperature is not None:
+        fields["temperature"] = temperature
+    for key, value in request_fields.items():
+        both = isinstance(value, dict) and isinstance(fields.get(key), dict)
+        fields[key] = fields[key] | value if both else value
+    return HttpModel(
+        profile,
+        endpoint,
+        FORMATS[endpoint.api](provider, profile.name, max_tokens, fields),
+        timeout=timeout or (HOSTED_TIMEOUT if provider.hosted else OWN_SERVER_TIMEOUT),
+        retries=RETRIES if retries is None else retries,
+        max_concurrency=max_concurrency,
+    )
+
+
+def resolve(model: str | Model | Sequence[str | Model] | None) -> Model:
+    """What `Agent(model)` means: a name, a `Model`, a list of fallbacks, or the default."""
+    if model is None:
+        model = os.environ.get("THINKACT_MODEL", "").strip() or "local"
+    if isinstance(model, str):
+        return connect(model)
+    if isinstance(model, Model) and not isinstance(model, type):
+        return model
+    if isinstance(model, list | tuple) and model:
+        models = [resolve(each) for each in model]
+        return Fallback(models) if len(models) > 1 else models[0]
+    raise UsageError(
+        'A model is a "provider:name" string, an object with a stream method, or a list of at '
+        f"least one of these, not this {type(model).__name__}."
+    )
+
+
+def _split(model: str) -> tuple[str, str]:
+    if not isinstance(model, str):
+        raise UsageError(f'connect takes a "provider:name" string, not {type(model).__name__}.')
+    kind, colon, name = model.replace("：", ":", ":" not in model).partition(":")
+    kind, known = kind.strip().lower(), ["local", *PROVIDERS]
+    if kind in known:
+        return kind, name.strip()
+    nearest = [each for each in known if kind.startswith(each)]
+    nearest += difflib.get_close_matches(kind, known, n=1)
+    guess = ""
+    if nearest:
+        rest = name if colon else model if len(kind) > len(nearest[0]) + 1 else ""
+        guess = f' Did you mean "{nearest[0]}{":" if rest else ""}{rest}"?'
+    raise UsageError(
+        f'Unknown provider {kind!r}.{guess} A model is written "provider:name", and the '
+        f"providers are {', '.join(known)}."
+    )
+
+
+def _check_number(option: str, value: Any, kind: Any, least: float) -> None:
+    if value is not None and not (isinstance(value, kind) and least <= value < math.inf):
+        what = "a whole number" if kind is int else "a number"
+        raise UsageError(f"{option} must be {what}, at least {least}, not {value!r}.")

@@ -1,0 +1,149 @@
+"""HTTP on one event loop. The only module that imports aiohttp, itself imported on first use."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import suppress
+from time import monotonic
+
+import aiohttp
+
+from thinkact.models.endpoint import Endpoint
+from thinkact.models.faults import Fault
+
+_CONNECT_SECONDS = 30
+_DRAIN_SECONDS = 0.2
+_KEEP_ALIVE_GRACE = 5
+"""Keep-alives with nothing between them put off the timeout by this factor at most."""
+_LARGE_BODY = 2**20
+
+
+class _Connector(aiohttp.TCPConnector):
+    def close_now(self) -> None:
+        """`close` without its wait, for callers that cannot await: finalizers and other threads."""
+        self._close()
+
+
+class Pool:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.closed = False
+        self._loop = loop
+        self._connector = _Connector(limit=0, resolver=aiohttp.ThreadedResolver())
+        self._session = aiohttp.ClientSession(
+            connector=self._connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+        )
+        self._open: set[Response] = set()
+        self._keeper = self._keep()
+        _step(anext(self._keeper))
+
+    async def _keep(self) -> AsyncGenerator[None, None]:
+        """A loop has no hook for its end, but `asyncio.run` does close its async generators."""
+        try:
+            yield
+        finally:
+            self.closed = True
+            for response in list(self._open):
+                response.close()
+            self._connector.close_now()
+
+    def close(self) -> None:
+        """From any thread."""
+        self.closed = True
+        if self._loop.is_running() and asyncio._get_running_loop() is not self._loop:
+            with suppress(RuntimeError):  # The loop has just ended, and closed us as it did.
+                self._loop.call_soon_threadsafe(self.close)
+        else:
+            _step(self._keeper.aclose())
+
+    async def post(
+        self, endpoint: Endpoint, headers: dict[str, str], body: bytes, timeout: float
+    ) -> Response:
+        try:
+            async with asyncio.timeout(timeout):
+                response = await self._session.post(
+                    endpoint.url,
+                    data=io.BytesIO(body) if len(body) > _LARGE_BODY else body,
+                    headers={**headers, **endpoint.headers},
+                    proxy=endpoint.proxy,
+                    allow_redirects=False,
+                )
+        except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error, TimeoutError) and not str(error):
+                raise Fault(f"timed out: no reply in {timeout:g} s", retry=True) from None
+            route = " through the proxy" if endpoint.proxy else ""
+            lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
+            reason = f"no reply from {endpoint.address}{route}: {error}"
+            raise Fault(reason, retry=not lasting) from None
+        return Response(response, timeout, self._open)
+
+
+class Response:
+    """A body being read. One timer watches for a stall, however many blocks arrive."""
+
+    def __init__(self, response: aiohttp.ClientResponse, timeout: float, pool: set[Response]):
+        self.status = response.status
+        self.headers = response.headers
+        self._response = response
+        self._timeout = timeout
+        self._waiting_since: float | None = None
+        self._idle = 0.0
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(timeout, self._watch)
+        self._pool = pool
+        pool.add(self)
+
+    async def read(self, progressed: bool = True) -> bytes:
+        """The next block, or b"" at the end. `progressed`: the last was more than a keep-alive."""
+        if progressed:
+            self._idle = 0.0
+        elif self._idle > self._timeout * _KEEP_ALIVE_GRACE:
+            raise Fault(f"timed out: only keep-alives for {self._idle:.3g} s", retry=True)
+        since = self._waiting_since = monotonic()
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            raise Fault("the connection broke before the reply ended", retry=True) from None
+        finally:
+            self._waiting_since = None
+            self._idle += monotonic() - since
+
+    async def read_some(self, limit: int) -> bytes:
+        """As much of an error's body as comes, up to about `limit` bytes."""
+        body = bytearray()
+        with suppress(Fault):
+            while len(body) < limit and (block := await self.read(progressed=False)):
+                body += block
+        return bytes(body)
+
+    async def drain(self) -> None:
+        """Wait briefly for the body's end, without which the connection cannot be reused."""
+        if not self._response.content.is_eof():
+            with suppress(Fault, TimeoutError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    while await self.read():
+                        pass
+
+    def close(self) -> None:
+        """Drops the connection, which stops the generation, unless the body was read to its end."""
+        self._pool.discard(self)
+        self._timer.cancel()
+        self._response.close()
+
+    def _watch(self) -> None:
+        # Time that our own consumer takes between blocks is not the server's silence.
+        waited = 0.0 if self._waiting_since is None else monotonic() - self._waiting_since
+        if waited < self._timeout:
+            self._timer = self._loop.call_later(self._timeout - waited, self._watch)
+        else:
+            stall = Fault(f"timed out: the reply stalled for {self._timeout:g} s", retry=True)
+            self._response.content.set_exception(stall)
+
+
+def _step(awaitable: Awaitable[None]) -> None:
+    """Run something that never really waits."""
+    with suppress(StopIteration):
+        next(awaitable.__await__())

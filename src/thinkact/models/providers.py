@@ -1,0 +1,167 @@
+"""What sets each provider apart, one row each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from thinkact.core.messages import Json
+
+Api = Literal["chat", "responses", "anthropic"]
+Thinking = bool | str
+"""On, off, or on with the provider's own word for an effort."""
+
+
+def _effort(thinking: Thinking) -> str:
+    return thinking if isinstance(thinking, str) else "medium" if thinking else "none"
+
+
+def _named_effort(thinking: Thinking) -> Json:
+    return {"reasoning_effort": thinking} if isinstance(thinking, str) else {}
+
+
+def _chat(thinking: Thinking) -> Json:
+    return {"reasoning_effort": _effort(thinking)}
+
+
+def _responses(thinking: Thinking) -> Json:
+    return {"reasoning": {"effort": _effort(thinking), **({"summary": "auto"} if thinking else {})}}
+
+
+def _anthropic(thinking: Thinking) -> Json:
+    if not thinking:
+        return {"thinking": {"type": "disabled"}}
+    effort = {"output_config": {"effort": thinking}} if isinstance(thinking, str) else {}
+    return {"thinking": {"type": "adaptive", "display": "summarized"}, **effort}
+
+
+def _qwen(thinking: Thinking) -> Json:
+    return {"enable_thinking": bool(thinking), **_named_effort(thinking)}
+
+
+def _typed(thinking: Thinking) -> Json:
+    return {"thinking": {"type": "enabled" if thinking else "disabled"}, **_named_effort(thinking)}
+
+
+def _zhipu(thinking: Thinking) -> Json:
+    fields = _typed(thinking)
+    if thinking:
+        fields["thinking"]["clear_thinking"] = False
+    return fields
+
+
+def _openrouter(thinking: Thinking) -> Json:
+    return {"reasoning": {"effort" if isinstance(thinking, str) else "enabled": thinking}}
+
+
+def _template(thinking: Thinking) -> Json:
+    return {"chat_template_kwargs": {"enable_thinking": bool(thinking), **_named_effort(thinking)}}
+
+
+def _llguidance(lark: str) -> Json:
+    return {"grammar": "%llguidance {}\n" + lark}
+
+
+def _structured_outputs(lark: str) -> Json:
+    return {"structured_outputs": {"grammar": lark}}
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    base_url: str
+    key_variable: str
+    api: Api = "chat"
+    hosted: bool = True
+    """A service that needs a key, as against a server of one's own."""
+    regions: Mapping[str, str] = field(default_factory=dict)
+    """Further key variables, each with the base URL that its keys belong to."""
+    thinking: Callable[[Thinking], Json] | None = None
+    grammar: Callable[[str], Json] | None = None
+    max_tokens_field: str = "max_tokens"
+    """In Chat Completions. Some servers silently ignore the other spelling."""
+    assistant_fields: Json = field(default_factory=dict)
+    """Demanded of every assistant message that has calls, even another model's."""
+    call_fields: Json = field(default_factory=dict)
+    """Likewise, of the first of its calls."""
+    cache_key: bool = False
+    leaks_calls: bool = True
+    truncates: bool = False
+    """Whether a prompt that is too long is cut without a word."""
+    rate_codes: tuple[str, ...] = ()
+    """Error codes that mean "slow down" here, whatever they mean elsewhere."""
+
+    def thinking_fields(self, api: Api, thinking: Thinking) -> Json:
+        # A chat template's switch is the same whichever format reaches it.
+        if self.thinking and (api == self.api or self.thinking is _template):
+            return self.thinking(thinking)
+        return {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[api](thinking)
+
+
+_ZHIPU_CHINA = "https://open.bigmodel.cn/api/paas/v4"
+
+PROVIDERS = {
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        "OPENAI_API_KEY",
+        api="responses",
+        max_tokens_field="max_completion_tokens",
+        cache_key=True,
+        leaks_calls=False,
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", api="anthropic", leaks_calls=False
+    ),
+    "qwen": Provider(
+        "https://dashscope.aliyuncs.com/compatible-mode/v1",
+        "DASHSCOPE_API_KEY",
+        thinking=_qwen,
+        rate_codes=("insufficient_quota",),
+    ),
+    "deepseek": Provider(
+        "https://api.deepseek.com",
+        "DEEPSEEK_API_KEY",
+        thinking=_typed,
+        assistant_fields={"reasoning_content": ""},
+    ),
+    "moonshot": Provider(
+        "https://api.moonshot.ai/v1",
+        "MOONSHOT_API_KEY",
+        thinking=_typed,
+        assistant_fields={"reasoning_content": " "},
+    ),
+    "zhipu": Provider(
+        "https://api.z.ai/api/paas/v4",
+        "ZAI_API_KEY",
+        regions={"BIGMODEL_API_KEY": _ZHIPU_CHINA, "ZHIPUAI_API_KEY": _ZHIPU_CHINA},
+        thinking=_zhipu,
+    ),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        call_fields={
+            "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+        },
+    ),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", thinking=_openrouter
+    ),
+    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    "ollama": Provider("http://localhost:11434/v1", "OLLAMA_API_KEY", hosted=False, truncates=True),
+    "vllm": Provider(
+        "http://localhost:8000/v1",
+        "VLLM_API_KEY",
+        hosted=False,
+        thinking=_template,
+        grammar=_structured_outputs,
+    ),
+    "llamacpp": Provider(
+        "http://localhost:8080/v1",
+        "LLAMA_API_KEY",
+        hosted=False,
+        thinking=_template,
+        grammar=_llguidance,
+    ),
+    "lmstudio": Provider("http://localhost:1234/v1", "LM_API_TOKEN", hosted=False),
+    "compatible": Provider("", "THINKACT_API_KEY", hosted=False),
+}
