@@ -1,0 +1,22 @@
+"""Ready-made tools. Each toolset is imported when it is first named."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from thinkact.toolsets.files import Files
+    from thinkact.toolsets.shell import Shell
+
+__all__ = ["Files", "Shell"]
+
+_MODULES = {"Files": "files", "Shell": "shell"}
+
+if not TYPE_CHECKING:  # hidden, so that a type checker still reports a misspelt name
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,158 @@
+"""The file tools. Their descriptions are terse because a small model pays for every token."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from thinkact.core.errors import ToolError
+from thinkact.tools.function import tool
+from thinkact.tools.toolset import Toolset
+from thinkact.toolsets.editing import replace_once
+from thinkact.toolsets.keys import KnownKeys
+from thinkact.toolsets.reading import open_text, read_range
+from thinkact.toolsets.searching import search
+from thinkact.toolsets.workspace import Workspace
+from thinkact.toolsets.writing import write_all
+
+_PAGE = 3000  # characters
+_LARGEST_EDIT = 50_000_000  # bytes
+
+
+class File(TypedDict):
+    path: str
+    content: str
+
+
+class Files(Toolset):
+    """Read, write, edit, list and search the files under `root`, and no others."""
+
+    def __init__(self, root: str | os.PathLike[str] = ".") -> None:
+        self._workspace = Workspace(root)
+        self._writing = threading.Lock()  # `exclusive` holds within one run, and runs share us
+
+    @property
+    def instructions(self) -> str:
+        return self._workspace.instructions
+
+    @tool(idempotent=True)
+    def read_file(
+        self, path: str, lines: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    ) -> str:
+        """Read a file, or lines like "10-20"."""
+        real = self._workspace.locate(path)
+        with self._workspace.explaining(real), open_text(self._workspace, real) as file:
+            return KnownKeys(self._workspace.root).hide(read_range(file, lines))
+
+    @tool(idempotent=True, exclusive=True)
+    def write_file(self, path: str, content: str) -> str:
+        """Create or overwrite a file."""
+        return self._write([File(path=path, content=content)])
+
+    @tool(idempotent=True, exclusive=True)
+    def write_files(self, files: list[File]) -> str:
+        """Write several files, all or none."""
+        if not files:
+            raise ToolError("files is empty. Give each file's path and content.")
+        try:
+            return self._write(files)
+        except ToolError as error:
+            raise ToolError(f"{error} No file was written.") from None
+
+    # Not idempotent: where `new` contains `old`, a second attempt would apply it twice.
+    @tool(exclusive=True)
+    def edit_file(self, path: str, old: str, new: str) -> str:
+        """Replace exact text in a file."""
+        workspace = self._workspace
+        real = workspace.locate(path, writing=True)
+        with self._writing, workspace.explaining(real):
+            with workspace.open(real) as file:
+                content = file.read(_LARGEST_EDIT + 1)
+            if len(content) > _LARGEST_EDIT or b"\0" in content:
+                raise ToolError(f"{path} is binary, UTF-16 or over 50 MB, and cannot be edited.")
+            try:
+                content, line = replace_once(content, _encode(old), _encode(new))
+            except ToolError as error:
+                raise ToolError(KnownKeys(workspace.root).hide(str(error))) from None
+            write_all(workspace, {real: content})
+        return f"Edited {workspace.show(real)} at line {line}."
+
+    @tool(idempotent=True)
+    def list_files(self, path: str = ".", page: int = 1) -> str:
+        """List files."""
+        names = (
+            self._workspace.show(found) + ("/" if os.path.isdir(found) else "")
+            for found in self._find(path)
+        )
+        return _page(names, page) or "No files."
+
+    @tool(idempotent=True)
+    def search_files(self, pattern: str, path: str = ".", page: int = 1) -> str:
+        """Find text or a regex in files."""
+        paths = (found for found in self._find(path) if not self._workspace.is_private(found))
+        with closing(search(self._workspace, pattern, paths)) as lines:
+            return _page(lines, page) or "No line matches. For file names, use list_files."
+
+    def _write(self, files: list[File]) -> str:
+        contents: dict[Path, bytes] = {}
+        for file in files:
+            real = self._workspace.locate(file["path"], writing=True)
+            if file["path"].endswith("/"):
+                raise ToolError(f"{file['path']} names a folder. Add the file's name.")
+            if real in contents:
+                raise ToolError(f"{file['path']} is given twice.")
+            contents[real] = _encode(file["content"])
+        with self._writing:
+            write_all(self._workspace, contents)
+        names = ", ".join(map(self._workspace.show, contents))
+        return f"Wrote {names if len(names) <= _PAGE else f'{len(contents)} files'}."
+
+    def _find(self, path: str) -> Iterator[Path]:
+        """A file, what is under a folder, or what matches a pattern such as src/*.py."""
+        top = real = self._workspace.locate(path)
+        while "*" in self._workspace.show(top) and not os.path.lexists(top):
+            top = top.parent
+        if not os.path.exists(top):
+            raise self._workspace.not_found(top)
+        if not top.is_dir():
+            return iter([top])
+        # A `*` crosses folders, so `**/` adds nothing.
+        wanted = "*" if top == real else real.relative_to(top).as_posix().replace("**/", "*")
+        found = map(Path, self._workspace.walk(top))
+        return (path for path in found if fnmatch(path.relative_to(top).as_posix(), wanted))
+
+
+def _encode(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise ToolError(
+            "The text holds half of a surrogate pair. Write whole characters."
+        ) from None
+
+
+def _page(lines: Iterable[str], wanted: int) -> str:
+    """One page of the lines, reading no further than it must."""
+    wanted = max(wanted, 1)
+    page, size = 1, 0
+    shown: list[str] = []
+    for line in lines:
+        if size and size + len(line) > _PAGE:
+            page, size = page + 1, 0
+        size += len(line) + 1
+        if page > wanted:
+            shown.append(f"[Cut. For the rest, call again with page={page}]")
+            break
+        if page == wanted:
+            shown.append(line)
+    if size and not shown:
+        raise ToolError(f"The last page is {page}.")
+    return "\n".join(shown)

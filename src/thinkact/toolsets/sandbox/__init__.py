@@ -1,0 +1,29 @@
+"""Confining a command: bubblewrap if it works, else Landlock, else the user's approval."""
+
+from __future__ import annotations
+
+from thinkact.core.errors import UsageError
+from thinkact.toolsets.sandbox.base import Sandbox
+from thinkact.toolsets.sandbox.bubblewrap import Bubblewrap
+from thinkact.toolsets.sandbox.landlock import Landlock
+from thinkact.toolsets.workspace import Workspace
+
+__all__ = ["Sandbox", "choose"]
+
+_KINDS = {kind.name: kind for kind in (Bubblewrap, Landlock, Sandbox)}
+
+
+def choose(wanted: str | None, workspace: Workspace, network: bool) -> Sandbox:
+    if wanted and wanted not in _KINDS:
+        raise UsageError(
+            f"There is no sandbox {wanted!r}. Set THINKACT_SANDBOX or sandbox= to one of: "
+            f"{', '.join(_KINDS)}."
+        )
+    for name in [wanted] if wanted else _KINDS:
+        sandbox = _KINDS[name](workspace, network)
+        if sandbox._works():
+            return sandbox
+    raise UsageError(
+        f"The {wanted} sandbox does not work on this system. "
+        "Leave THINKACT_SANDBOX and sandbox= unset to get the best one that does."
+    )

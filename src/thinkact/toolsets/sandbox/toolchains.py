@@ -1,0 +1,111 @@
+"""What a command needs from outside the workspace: folders to read, and environment variables."""
+
+from __future__ import annotations
+
+import os
+import sys
+from glob import glob
+from pathlib import Path
+
+from thinkact.toolsets.sandbox.scratch import Scratch
+from thinkact.toolsets.workspace import Workspace
+
+_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /sys/devices/system/cpu /sys/fs/cgroup"
+# Not all of /etc: it holds passwords and private keys, and the agent may be root.
+_ETC = """
+    alternatives ld.so.* passwd group nsswitch.conf hosts host.conf resolv.conf gai.conf protocols
+    services localtime timezone os-release debian_version locale.alias mime.types magic terminfo
+    fonts ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates pki/tls/certs pki/ca-trust
+    pki/java crypto-policies java* python* perl php R texmf maven/m2.conf maven/logging gitconfig
+"""
+# Version managers: the variable that says where each is, and its usual place in the home folder.
+_MANAGERS = {
+    "PYENV_ROOT": ".pyenv",
+    "RUSTUP_HOME": ".rustup",
+    "NVM_DIR": ".nvm",
+    "RBENV_ROOT": ".rbenv",
+    "ASDF_DATA_DIR": ".asdf",
+    "VOLTA_HOME": ".volta",
+    "JAVA_HOME": None,
+    "GOROOT": None,
+    "DOTNET_ROOT": None,
+}
+_IN_HOME = """
+    .local/lib .local/share/uv/python .local/share/uv/tools .local/share/pipx/venvs
+    .local/share/mise/installs .local/share/fnm .sdkman/candidates
+"""
+# Of a folder whose bin is on PATH. Not all of it: ~/.cargo holds credentials beside its bin.
+_PREFIX_PARTS = "bin lib lib64 libexec include pyvenv.cfg conf jmods release ssl/cacert.pem"
+_PASSED = """
+    LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME VIRTUAL_ENV CONDA_PREFIX PYENV_VERSION
+    RUSTUP_TOOLCHAIN SYSTEMROOT COMSPEC PATHEXT
+"""
+_CERTIFICATES = "SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT"
+_PROXIES = "http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY"
+
+
+def system() -> list[Path]:
+    patterns = _SYSTEM.split() + [f"/etc/{name}" for name in _ETC.split()]
+    return [Path(path) for pattern in patterns for path in glob(pattern)]
+
+
+def search_path(workspace: Workspace) -> list[Path]:
+    """The folders on PATH that a model cannot have written to."""
+    folders = map(Path, os.environ.get("PATH", os.defpath).split(os.pathsep))
+    return [folder for folder in folders if _is_trusted(folder, workspace)]
+
+
+def readable(workspace: Workspace) -> list[Path]:
+    """The system's and the user's toolchains, none inside another."""
+    programs = search_path(workspace)
+    prefixes = [Path(sys.prefix), Path(sys.base_prefix)]
+    prefixes += [folder.parent for folder in programs if folder.name == "bin"]
+    wanted = [
+        *programs,
+        *(prefix / part for prefix in prefixes for part in _PREFIX_PARTS.split()),
+        *map(Path, _managers(workspace).values()),
+        *(workspace.home / name for name in _IN_HOME.split()),
+        *(Path(os.environ[name]) for name in _CERTIFICATES.split() if name in os.environ),
+    ]
+    wanted += [Path(os.path.realpath(path)) for path in wanted if _is_trusted(path, workspace)]
+    found = {path for path in wanted if _is_trusted(path, workspace)} | set(system())
+    return sorted(path for path in found if found.isdisjoint(path.parents))
+
+
+def _is_trusted(path: Path, workspace: Workspace) -> bool:
+    """Whether it exists, is not the model's to redirect, and does not take in the user's files."""
+    if not path.is_absolute() or not os.path.exists(path):
+        return False
+    return not any(
+        (place.is_relative_to(workspace.root) and not workspace.is_home_setting(place))
+        or workspace.home.is_relative_to(place)
+        or workspace.root.is_relative_to(place)
+        for place in (Path(os.path.abspath(path)), Path(os.path.realpath(path)))
+    )
+
+
+def _managers(workspace: Workspace) -> dict[str, str]:
+    places = {
+        name: os.environ.get(name) or (str(workspace.home / usual) if usual else "")
+        for name, usual in _MANAGERS.items()
+    }
+    return {name: place for name, place in places.items() if os.path.isdir(place)}
+
+
+def environment(workspace: Workspace, scratch: Scratch, network: bool) -> dict[str, str]:
+    """Built from a list of harmless names, as no pattern could recognise every key."""
+    names = f"{_PASSED} {_CERTIFICATES} {_PROXIES if network else ''}".split()
+    # An @ marks a password in a proxy's address.
+    passed = {name: os.environ[name] for name in names if "@" not in os.environ.get(name, "@")}
+    path = [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+    return {
+        "LANG": "C.UTF-8",
+        **passed,
+        **_managers(workspace),
+        **dict.fromkeys(("HOME", "TMPDIR", "TEMP", "TMP"), str(scratch.temp)),
+        "PATH": os.pathsep.join([*path, str(scratch.programs)]),
+        "PYTHONUSERBASE": str(workspace.home / ".local"),
+        "PYTHONUNBUFFERED": "1",  # so that a command that is killed still shows what it printed
+        "TERM": "dumb",
+        "NO_COLOR": "1",
+    }

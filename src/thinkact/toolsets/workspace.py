@@ -1,0 +1,146 @@
+"""The folder that a model may work in, and the only way from its paths to real files."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import platform
+import re
+import stat
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from thinkact.core.errors import ToolError, UsageError
+from thinkact.toolsets.keys import is_key_file
+
+_BULKY = re.compile(r"\.(git|hg|svn|venv|tox|gradle|\w+_cache)|node_modules|__pycache__")
+_LONGEST_PATH = 1024
+_NAMES_COMPARED = 2000
+_NO_LINK = getattr(os, "O_NOFOLLOW", 0)
+# Without O_NONBLOCK, opening a named pipe would wait for ever.
+_READ = os.O_RDONLY | _NO_LINK | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
+
+class Workspace:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(os.path.realpath(os.path.expanduser(root)))
+        if not self.root.is_dir():
+            raise UsageError(f"The workspace {self.root} is not a folder. Create it first.")
+        self.home = Path(os.path.realpath(os.path.expanduser("~")))
+        self.holds_home = self.home.is_relative_to(self.root)
+        # Often the project's .venv. Code put there would run in the agent, outside any sandbox.
+        prefixes = {Path(os.path.realpath(prefix)) for prefix in (sys.prefix, sys.base_prefix)}
+        self.own_python = [prefix for prefix in prefixes if self.root in prefix.parents]
+
+    @property
+    def instructions(self) -> str:
+        system = platform.system().replace("Darwin", "macOS")
+        return f"System: {system}. Workspace: {self.root} (use relative paths)."
+
+    def show(self, path: Path) -> str:
+        """The path as the model should write it."""
+        return os.fsencode(path.relative_to(self.root).as_posix()).decode(errors="replace")
+
+    def is_home_setting(self, path: Path) -> bool:
+        """Whether this is in ~/.ssh, ~/.bashrc or the like, in a workspace that reaches them."""
+        if not self.holds_home or path == self.home or not path.is_relative_to(self.home):
+            return False
+        top = path.relative_to(self.home).parts[0].lower()
+        return top.startswith(".") or top in ("library", "appdata")
+
+    def is_private(self, path: Path) -> bool:
+        return (
+            (is_key_file(path.name) and not os.path.isdir(path))
+            or (path.parent.name.lower(), path.name.lower()) == (".git", "config")
+            or self.is_home_setting(path)
+        )
+
+    def locate(self, path: str, *, writing: bool = False) -> Path:
+        """The real place that `path` names. Raises `ToolError` if the model may not go there."""
+        if len(path) > _LONGEST_PATH or any(c < " " or "\ud800" <= c <= "\udfff" for c in path):
+            raise ToolError("That is not a valid path. Give one like notes/a.txt.")
+        given = self.root / (os.path.expanduser(path) if path.startswith("~/") else path)
+        real = Path(os.path.realpath(given))
+        if not real.is_relative_to(self.root):
+            raise ToolError(f"{path} is outside the workspace. Use a relative path inside it.")
+        if self.is_private(given) or self.is_private(real):
+            raise ToolError(f"{path} may hold keys or private settings, so it is off limits.")
+        if writing and ".git" in self.show(real).lower().split("/"):
+            raise ToolError(f"{path} belongs to git and cannot be written. Use git commands.")
+        if writing and any(map(real.is_relative_to, self.own_python)):
+            raise ToolError(f"{path} is part of the Python that runs you and cannot be written.")
+        return real
+
+    @contextmanager
+    def beside(self, path: Path) -> Iterator[tuple[int | None, Path]]:
+        """A `dir_fd` and a name for a located path.
+
+        A command in another run could swap a folder for a link after `locate`, so the way down
+        is walked again, following no link.
+        """
+        if os.open not in os.supports_dir_fd:
+            yield None, path
+            return
+        *folders, name = path.relative_to(self.root).parts or (".",)
+        folder = os.open(self.root, os.O_RDONLY)
+        try:
+            for part in folders:
+                inner = os.open(part, os.O_RDONLY | os.O_DIRECTORY | _NO_LINK, dir_fd=folder)
+                os.close(folder)
+                folder = inner
+            yield folder, Path(name)
+        finally:
+            os.close(folder)
+
+    def open(self, path: Path) -> BinaryIO:
+        """Open a located, ordinary file for reading."""
+        with self.beside(path) as (folder, name):
+            self.require_file(path, os.lstat(name, dir_fd=folder))
+            return open(os.open(name, _READ, dir_fd=folder), "rb")
+
+    def require_file(self, path: Path, status: os.stat_result) -> None:
+        if stat.S_ISDIR(status.st_mode):
+            raise ToolError(f"{self.show(path)} is a folder. Name a file, or use list_files.")
+        if not stat.S_ISREG(status.st_mode):
+            raise ToolError(f"{self.show(path)} is not an ordinary file.")
+
+    def walk(self, top: Path) -> Iterator[os.DirEntry[str]]:
+        """Everything under `top`, shallowest first. Links and bulky folders are not entered."""
+        folders = deque([os.fspath(top)])
+        while folders:
+            with suppress(OSError), os.scandir(folders.popleft()) as found:
+                for entry in sorted(found, key=lambda entry: entry.name):
+                    yield entry
+                    if (
+                        entry.is_dir(follow_symlinks=False)
+                        and not _BULKY.fullmatch(entry.name)
+                        and not self.is_home_setting(Path(entry))
+                        and not os.path.exists(os.path.join(entry, "pyvenv.cfg"))
+                    ):
+                        folders.append(entry.path)
+
+    def not_found(self, path: Path) -> ToolError:
+        known: dict[str, str] = {}
+        for entry in islice(self.walk(self.root), _NAMES_COMPARED):
+            known.setdefault(entry.name.lower(), entry.path)
+        near = difflib.get_close_matches(path.name.lower(), known, cutoff=0.7)
+        names = " or ".join(self.show(Path(known[name])) for name in near)
+        advice = f"Did you mean {names}?" if near else "Use list_files to see what does."
+        return ToolError(f"{self.show(path)} does not exist. {advice}")
+
+    @contextmanager
+    def explaining(self, path: Path) -> Iterator[None]:
+        """Turn the system's errors about a path into words for the model."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise self.not_found(path) from None
+        except NotADirectoryError:
+            raise ToolError(f"A part of {self.show(path)} is a file, not a folder.") from None
+        except OSError as error:
+            raise ToolError(f"{self.show(path)}: {error.strerror}.") from None

@@ -1,0 +1,301 @@
+import errno
+import os
+import re
+import sys
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from thinkact.core.errors import ToolError, UsageError
+from thinkact.toolsets import Files, searching
+
+KEY = "sk-made-up-0123456789"
+
+
+@pytest.fixture
+def files(root):
+    return Files(root)
+
+
+def tree(root):
+    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
+
+
+def test_the_rules_of_each_tool(files):
+    assert {tool.name: (tool.idempotent, tool.exclusive) for tool in files.tools()} == {
+        "read_file": (True, False),
+        "write_file": (True, True),
+        "write_files": (True, True),
+        "edit_file": (False, True),
+        "list_files": (True, False),
+        "search_files": (True, False),
+    }
+
+
+def test_a_missing_workspace_is_the_users_mistake(root):
+    with pytest.raises(UsageError, match="not a folder"):
+        Files(root / "absent")
+
+
+def test_write_makes_folders_and_keeps_the_mode(files, root):
+    assert files.write_file("文档/新/说明.sh", "一") == "Wrote 文档/新/说明.sh."
+    path = root / "文档/新/说明.sh"
+    path.chmod(0o750)
+    with path.open() as reader:
+        files.write_file(str(path), "二")
+        assert reader.read() == "一"  # replaced, not rewritten in place
+    assert files.read_file("文档/新/说明.sh") == "二"
+    assert path.stat().st_mode & 0o777 == 0o750
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        ("../escape.txt", "outside"),
+        ("folder", "is a folder"),
+        (".", "is a folder"),
+        ("other/", "names a folder"),
+        ("old.txt/below", "is a file"),
+        ("./old.txt", "twice"),
+        ("new/deep", "is a folder"),
+        ("new/deep/a.txt/b", "directory"),
+        ("locked.txt", "read-only"),
+        (".git/hooks/pre-commit", "belongs to git"),
+        ("x" * 300, "too long"),
+        ("a\0b", "not a valid path"),
+    ],
+)
+def test_a_batch_with_one_bad_path_writes_nothing(files, root, bad, reason):
+    (root / "folder").mkdir()
+    (root / "old.txt").write_text("old")
+    (root / "locked.txt").touch(0o444)
+    before = tree(root)
+    batch = [{"path": path, "content": "new"} for path in ("old.txt", "new/deep/a.txt", bad)]
+    with pytest.raises(ToolError, match=f"{reason}.* No file was written"):
+        files.write_files(batch)
+    assert tree(root) == before
+
+
+def test_a_batch_is_undone_when_its_last_rename_fails(files, root, monkeypatch):
+    (root / "old.txt").write_text("old")
+    before, replace = tree(root), os.replace
+
+    def failing(source, target, **options):
+        if target.name == "last.txt":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(source, target, **options)
+
+    batch = [{"path": path, "content": "new"} for path in ("old.txt", "a/b.txt", "last.txt")]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", failing)
+        with pytest.raises(ToolError, match="No space"):
+            files.write_files(batch)
+    assert tree(root) == before
+    files.write_files(batch)
+    assert sorted(filter(None, tree(root).values())) == [b"new"] * 3
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [("", "一\n二\n三"), ("2-2", "二\n"), ("2", "二\n三"), ("1 to 2", "一\n二\n"), ("3-99", "三")],
+)
+def test_ranges_of_a_file_from_windows(files, root, lines, expected):
+    (root / "a.txt").write_bytes("\ufeff一\r\n二\r\n三".encode())
+    assert files.read_file("a.txt", lines) == expected
+
+
+@settings(
+    derandomize=True,
+    max_examples=25,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(st.lists(st.sampled_from([0, 3, 900, 6999, 7000, 7001, 23_000]), min_size=2, max_size=8))
+def test_following_the_notes_reads_the_whole_file(files, root, widths):
+    text = "\n".join("".join(chr(0x4E00 + i % 997) for i in range(width)) for width in widths)
+    (root / "a.txt").write_text(text)
+    seen, lines = "", ""
+    while lines is not None:
+        result = files.read_file("a.txt", lines)
+        assert len(result) < 8000
+        shown, lines = re.fullmatch(r'(.*?)(?:\n\[Cut.*lines="(.*)"\])?', result, re.S).groups()
+        seen += shown
+    assert seen == text
+
+
+def test_reading_says_what_is_wrong(files, root):
+    (root / "src").mkdir()
+    (root / "src/hello.py").write_text("x\n")
+    (root / "a.png").write_bytes(b"\x89PNG\0\0")
+    (root / "gbk.txt").write_bytes("你好".encode("gbk"))
+    (root / "empty").touch()
+    (root / "loop").symlink_to("loop")
+    os.mkfifo(root / "pipe")
+    for arguments, message in [
+        (["helo.py"], "Did you mean src/hello.py"),
+        (["zzz"], "Use list_files"),
+        (["src"], "is a folder"),
+        (["a.png"], "binary"),
+        (["pipe"], "not an ordinary file"),
+        (["loop"], "not an ordinary file"),
+        (["src/hello.py", "5-9"], "ends at line 1"),
+        (["src/hello.py", "9-5"], '"5-9"'),
+        (["src/hello.py", "top"], "10-20"),
+    ]:
+        with pytest.raises(ToolError, match=message):
+            files.read_file(*arguments)
+    assert files.read_file("empty") == "The file is empty."
+    assert "not UTF-8" in files.read_file("gbk.txt")
+    assert files.search_files("x") == "src/hello.py:1: x"
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b"a\nb\nc\n", "b\n", "", b"a\nc\n"),
+        (b"\xef\xbb\xbfa\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", b"\xef\xbb\xbfx\r\ny\r\nz\r\nc\r\n"),
+        (b"a\r\nb\nc\nd\n", "\nb", "", b"a\nc\nd\n"),
+        (b"\xc4\xe3 = 1", "1", r"\1", b"\xc4\xe3 = \\1"),
+    ],
+)
+def test_an_edit_keeps_every_other_byte(files, root, before, old, new, after):
+    (root / "a").write_bytes(before)
+    files.edit_file("a", old, new)
+    assert (root / "a").read_bytes() == after
+
+
+@pytest.mark.parametrize(
+    ("old", "message"),
+    [("x = 1", "lines 1 and 3"), ('print("x")', "line 2:\n  print\\('x'\\)"), ("", "empty")],
+)
+def test_a_failed_edit_helps_and_changes_nothing(files, root, old, message):
+    text = "x = 1\n  print('x')\nx = 1\n"
+    (root / "a").write_text(text)
+    with pytest.raises(ToolError, match=message):
+        files.edit_file("a", old, "y")
+    assert (root / "a").read_text() == text
+
+
+def test_no_path_or_link_leads_outside(files, root, outside):
+    (root / "folder").symlink_to(outside)
+    (root / "file").symlink_to(outside / "private.txt")
+    (root / "dangling").symlink_to(outside / "new.txt")
+    before = tree(outside)
+    paths = [f"../{outside.name}/private.txt", str(outside / "private.txt"), "folder/private.txt"]
+    for path in [*paths, "file", "dangling", "folder", "folder/*"]:
+        for call in (
+            files.read_file,
+            files.list_files,
+            lambda path: files.write_file(path, "x"),
+            lambda path: files.edit_file(path, "eyes", "x"),
+            lambda path: files.search_files("eyes", path),
+        ):
+            with pytest.raises(ToolError, match="outside the workspace"):
+                call(path)
+    assert "private" not in files.list_files()
+    assert files.search_files("eyes").startswith("No line matches")
+    assert tree(outside) == before
+
+
+def test_a_folder_swapped_for_a_link_after_the_check_leads_nowhere(
+    files, root, outside, monkeypatch
+):
+    (root / "folder").symlink_to(outside)
+    monkeypatch.setattr(os.path, "realpath", os.path.abspath)  # as if it were not yet a link
+    with pytest.raises(ToolError):
+        files.read_file("folder/private.txt")
+    with pytest.raises(ToolError):
+        files.write_file("folder/new.txt", "x")
+    assert os.listdir(outside) == ["private.txt"]
+
+
+def test_a_link_within_the_workspace_is_followed_and_kept(files, root):
+    (root / "real").write_text("old")
+    (root / "link").symlink_to("real")
+    files.write_file("link", "new")
+    assert (root / "link").is_symlink()
+    assert files.read_file("real") == "new"
+
+
+@pytest.mark.parametrize("name", [".env", ".ENV", "a/.env.local", "prod.env", ".git/config"])
+def test_key_files_are_refused(files, root, name):
+    (root / name).parent.mkdir(exist_ok=True)
+    (root / name).write_text("COLOUR=blue")
+    (root / "alias").symlink_to(name)
+    for path in (name, "alias"):
+        with pytest.raises(ToolError, match="off limits"):
+            files.read_file(path)
+        with pytest.raises(ToolError, match="off limits"):
+            files.write_file(path, "")
+    assert files.search_files("blue").startswith("No line matches")
+
+
+def test_a_known_key_is_hidden_wherever_it_was_copied(files, root):
+    (root / ".env").write_text(f'export A_API_KEY="{KEY}"\nTOKENIZER=bert-base-chinese\n')
+    files.write_file(".env.example", f"{KEY} bert-base-chinese")
+    assert files.read_file(".env.example") == "[hidden key] bert-base-chinese"
+    assert files.search_files(KEY[:9]).startswith("No line matches")
+    with pytest.raises(ToolError, match="hidden key"):
+        files.edit_file(".env.example", f"{KEY[:9]} bert-base-chinese", "")
+
+
+def test_a_home_workspace_keeps_its_settings(root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root))
+    (root / ".ssh").mkdir()
+    (root / ".ssh/id").write_text("for my eyes")
+    files = Files("~")
+    for path in (".ssh/id", "~/.bashrc"):
+        with pytest.raises(ToolError, match="off limits"):
+            files.write_file(path, "x")
+    files.write_file("project/.gitignore", "eyes")
+    assert files.search_files("eyes") == "project/.gitignore:1: eyes"
+
+
+def test_the_agents_own_python_cannot_be_written(root, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(root / ".venv"))
+    with pytest.raises(ToolError, match="Python that runs you"):
+        Files(root).write_file(".venv/lib/a.pth", "")
+
+
+def test_bulky_folders_are_entered_only_by_name(files, root):
+    names = ["node_modules/m/a.js", "env/pyvenv.cfg", "src/深/b.py", "a.py"]
+    files.write_files([{"path": name, "content": "needle"} for name in names])
+    assert files.list_files() == "a.py\nenv/\nnode_modules/\nsrc/\nsrc/深/\nsrc/深/b.py"
+    assert files.list_files("**/*.py") == "a.py\nsrc/深/b.py"
+    assert files.search_files("needle", "src/*.py") == "src/深/b.py:1: needle"
+    assert files.search_files("needle", "node_modules") == "node_modules/m/a.js:1: needle"
+
+
+def test_pages_hold_everything_once(files, root):
+    names = [f"file-number-{number:04}.txt" for number in range(400)]
+    for name in names:
+        (root / name).write_text("x")
+    for call in (files.list_files, lambda page: files.search_files("x", page=page)):
+        results = [call(page=1)]
+        while more := re.search(r"page=(\d+)", results[-1]):
+            results.append(call(page=int(more[1])))
+        assert len(results) > 1
+        assert re.findall(r"file\S+txt", "".join(results)) == names
+        with pytest.raises(ToolError, match=f"last page is {len(results)}"):
+            call(page=99)
+
+
+@pytest.mark.parametrize("pattern", ["f(x)", "f(", r"^DEF \w+", "天气"])
+def test_a_pattern_is_text_or_a_regex(files, root, pattern):
+    (root / "a.py").write_bytes("#\r\ndef f(x): '天气'\r\n".encode())
+    assert files.search_files(pattern) == "a.py:2: def f(x): '天气'"
+
+
+def test_a_match_in_a_huge_line_is_shown_with_its_surroundings(files, root):
+    (root / "a.json").write_text("." * (2**16 - 3) + "needle" + "." * 200_000)
+    assert re.fullmatch(r"a.json:1: …\.{60}needle\.{134}…", files.search_files("needle"))
+
+
+def test_a_catastrophic_pattern_is_stopped(files, root, monkeypatch):
+    monkeypatch.setattr(searching, "SECONDS", 0.2)
+    (root / "a").write_text("a" * 80 + "!")
+    with pytest.raises(ToolError, match="simpler pattern"):
+        files.search_files("(a+)+$")
