@@ -77,22 +77,28 @@ class HubHandler(BaseHTTPRequestHandler):
         hub.requests.append(self.path)
         hub.agents.add(self.headers["User-Agent"])
         path = self.path.partition("?")[0].removeprefix("/api/models")
-        _, owner, name, action, _, *file = path.split("/")
+        _, owner, name, *rest = path.split("/")
         files = hub.repos.get(f"{owner}/{name}")
         if files is None:
             self.start(404, 0, {"X-Error-Code": "RepoNotFound"})
-        elif action == "tree":
+        elif not rest:
+            self.send_json({"id": f"{owner}/{name}"})
+        elif rest[0] == "tree":
             entries = [
                 {"type": "file", "oid": "0", "path": name, "size": size_of(content)}
                 for name, content in files.items()
             ]
-            body = json.dumps(entries).encode()
-            self.start(200, len(body), {})
-            self.wfile.write(body)
+            self.send_json(entries)
         else:
-            self.send_file("/".join(file), files["/".join(file)])
+            file = "/".join(rest[2:])
+            self.send_file(file, files[file])
 
     do_HEAD = do_GET
+
+    def send_json(self, value):
+        body = json.dumps(value).encode()
+        self.start(200, len(body), {})
+        self.wfile.write(body)
 
     def send_file(self, name, content):
         tag = f'"{zlib.crc32(name.encode()):040x}"'

@@ -9,10 +9,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from json import JSONDecodeError
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
+from safetensors import SafetensorError
 
 from thinkact.core.errors import ModelError, UsageError
 from thinkact.models.local import cache, hub
@@ -20,6 +22,8 @@ from thinkact.models.local.convert import Converter
 from thinkact.models.local.progress import Abandoned, progress
 from thinkact.models.local.selection import CONVERTIBLE, select
 from thinkact.models.local.source import Repository
+
+_one_at_a_time = threading.Lock()  # the hub's settings and the progress bar are process-wide
 
 
 def fetch(choices: tuple[Repository, ...], abandoned: threading.Event) -> Path:
@@ -45,7 +49,7 @@ def _in_shared_cache(repository: Repository) -> list[Path]:
 
 def _prepare(repository: Repository, abandoned: threading.Event) -> Path:
     folder = cache.folder_of(repository)
-    with _alone(folder, abandoned):
+    with _one_at_a_time, _alone(folder, abandoned):
         if path := cache.ready(repository):
             return path
         with Job(repository, folder.with_name(f"{folder.name}.partial"), abandoned) as job:
@@ -105,6 +109,13 @@ class Job:
 
     def run(self) -> list[Path]:
         """Put the model's files in `output`."""
+        repo = self.repository.id
+        try:
+            return self._run()
+        except (JSONDecodeError, SafetensorError, KeyError) as error:
+            raise UsageError(f"{repo} has a damaged or unusual file: {error!r}.") from error
+
+    def _run(self) -> list[Path]:
         repo = self.repository.id
         if files := _in_shared_cache(self.repository):
             shards = [file for file in files if file.suffix == ".safetensors"]

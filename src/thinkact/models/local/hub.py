@@ -17,6 +17,8 @@ from tqdm import tqdm  # type: ignore[import-untyped]
 from thinkact.core.errors import ModelError
 from thinkact.models.local.progress import Advance
 
+REACH_TIMEOUT = 15
+
 
 class Unavailable(ModelError):
     """The hub cannot be reached, or will not give this repository."""
@@ -33,6 +35,8 @@ def cached(repo: str) -> dict[str, Path]:
 
 def sizes(repo: str) -> dict[str, int]:
     with _api(repo) as api:
+        # The listing retries in silence for long, and has no timeout. This fails fast.
+        api.model_info(repo, timeout=REACH_TIMEOUT)
         entries = api.list_repo_tree(repo, recursive=True)
         return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from thinkact.core.errors import UsageError, needs_extra
+from thinkact.core.messages import Json
 from thinkact.core.model import Model, Piece, Profile, Request
 from thinkact.models.local import source
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 FEATURE = "The embedded model"
 DEFAULT_WINDOW = 16_384
 # Reading a full window takes a slow CPU a quarter of an hour, and requests queue for one slot.
-DIRECT = {"timeout": 3600, "temperature": 0, "max_tokens": 2048}
+DIRECT: Json = {"thinking": False, "timeout": 3600, "temperature": 0, "max_tokens": 2048}
 THINKING = DIRECT | {"temperature": 0.6, "max_tokens": 8192}  # greedy thought goes in circles
 
 
@@ -36,27 +37,24 @@ class LocalModel:
 
     def __init__(self, name: str = "", **options: Any) -> None:
         self._source = source.parse(name)
-        given = {key: value for key, value in options.items() if value is not None}
-        if given.keys() & {"base_url", "api_key"}:
+        if options.keys() & {"base_url", "api_key"}:
             raise UsageError(
                 "'local' runs in this process, and takes no base_url or api_key. "
                 "For a llama.cpp server of your own, use 'llamacpp:NAME'."
             )
-        self._window = given.pop("window", DEFAULT_WINDOW)
+        self._window = options.pop("window", DEFAULT_WINDOW)
         if not isinstance(self._window, int) or self._window < 256:
             raise UsageError(f"window must be 256 or more tokens, not {self._window!r}.")
         with needs_extra("local", FEATURE):
             if importlib.util.find_spec("xllamacpp") is None:
                 raise ModuleNotFoundError(name="xllamacpp")
 
-        thinking = bool(given.pop("thinking", False))
-        switches = {"enable_thinking": thinking, **given.pop("chat_template_kwargs", {})}
-        defaults = THINKING if thinking else DIRECT
-        self._options = {**defaults, **given, "chat_template_kwargs": switches}
+        self._options = (THINKING if options.get("thinking") else DIRECT) | options
         self._name = name or source.DEFAULT_NAME
         self._loaded: Loaded | None = None
         self._loading = threading.Lock()
-        self.profile = Profile(f"local:{self._name}", self._window, protocol="react", grammar=True)
+        grammar = options.get("api", "chat") == "chat"  # the other clients send none
+        self.profile = Profile(f"local:{self._name}", self._window, "react", grammar)
 
     def __repr__(self) -> str:
         return f"<LocalModel {self._name}>"
