@@ -290,7 +290,7 @@ def test_a_pattern_is_text_or_a_regex(files, root, pattern):
 
 
 def test_a_match_in_a_huge_line_is_shown_with_its_surroundings(files, root):
-    (root / "a.json").write_text("." * (2**16 - 3) + "needle" + "." * 200_000)
+    (root / "a.json").write_text("." * (2**19 - 3) + "needle" + "." * 200_000)
     assert re.fullmatch(r"a.json:1: …\.{60}needle\.{134}…", files.search_files("needle"))
 
 
@@ -299,3 +299,9 @@ def test_a_catastrophic_pattern_is_stopped(files, root, monkeypatch):
     (root / "a").write_text("a" * 80 + "!")
     with pytest.raises(ToolError, match="simpler pattern"):
         files.search_files("(a+)+$")
+
+
+def test_line_numbers_hold_deep_in_a_big_file(files, root):
+    (root / "a.log").write_text("hay\n" * 200_000 + "needle\n\n")
+    assert files.search_files("needle|^$") == "a.log:200001: needle\na.log:200002: "
+    assert files.read_file("a.log", "200001-200001") == "needle\n"

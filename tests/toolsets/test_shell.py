@@ -332,3 +332,11 @@ def test_mistakes_name_the_fix(root, monkeypatch):
         Shell(root).tools()
     with pytest.raises(UsageError, match="above 0"):
         Shell(root, timeout=0)
+
+
+@confined
+async def test_git_can_commit(make, root):
+    require(shutil.which("git"), "needs git")
+    await make().run_command("git init -q && touch a")
+    result = await make().run_command("git add a && git commit -qm first && git log --format=%an")
+    assert result.endswith("\nthinkact\n")

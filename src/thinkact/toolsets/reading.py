@@ -28,10 +28,10 @@ def open_text(workspace: Workspace, path: Path) -> TextIO:
     return io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
 
 
-def pieces(file: TextIO, size: int) -> Iterator[tuple[int, int, str]]:
-    """Line number, offset in the line, and text. A line longer than `size` comes in several."""
+def _pieces(file: TextIO) -> Iterator[tuple[int, int, str]]:
+    """Line number, offset in the line, and text. A long line comes in several."""
     number, offset = 1, 0
-    while text := file.readline(size):
+    while text := file.readline(MAX_RESULT):
         yield number, offset, text
         number, offset = (number + 1, 0) if text[-1] == "\n" else (number, offset + len(text))
 
@@ -46,7 +46,7 @@ def read_range(file: TextIO, lines: str) -> str:
         raise ToolError(f'Give the lower line first: "{last}-{first}".')
     shown: list[str] = []
     room, number, note = MAX_RESULT, 0, ""
-    for number, offset, text in pieces(file, MAX_RESULT):
+    for number, offset, text in _pieces(file):
         if last and number > last:
             break
         if number == first and offset < skipped:

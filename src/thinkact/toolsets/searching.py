@@ -7,33 +7,33 @@ import os
 import subprocess
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from thinkact.core.errors import ToolError
 from thinkact.toolsets.interpreter import isolated
 from thinkact.toolsets.keys import KnownKeys
-from thinkact.toolsets.reading import open_text, pieces
+from thinkact.toolsets.reading import open_text
 from thinkact.toolsets.workspace import Workspace
 
 SECONDS = 10.0
 _LONGEST_PATTERN = 1000
-_PIECE = 1 << 16
-_BATCH = 256
+_BLOCK = 1 << 18  # characters
 _BEFORE, _SHOWN = 60, 200  # characters of a long line
 
 # A model means `f(x)` as plain text as often as it means `def \w+` as a pattern, so both count.
-_MATCHER = """
+_MATCHER = r"""
 import faulthandler, json, re, sys
 pattern, seconds = json.loads(input())
 faulthandler.dump_traceback_later(seconds, exit=True)
-literal = expression = re.compile(re.escape(pattern), re.I).search
+find = literal = re.compile(re.escape(pattern), re.I).search
 try:
-    expression = re.compile(pattern, re.I).search
+    if set(pattern) & set(".^$*+?{[(|\\"):
+        expression = re.compile(pattern, re.I).search
+        find = lambda line: literal(line) or expression(line)
 except Exception:
     pass
-for batch in sys.stdin:
-    found = enumerate(literal(text) or expression(text) for text in json.loads(batch))
+for block in sys.stdin:
+    found = enumerate(map(find, json.loads(block).split("\n")))
     print(json.dumps([(index, match.start()) for index, match in found if match]), flush=True)
 """
 
@@ -52,35 +52,37 @@ def search(workspace: Workspace, pattern: str, paths: Iterable[Path]) -> Generat
     )
     assert matcher.stdin
     assert matcher.stdout
-    lines = _lines(workspace, paths)
+    blocks = _blocks(workspace, paths)
     try:
         matcher.stdin.write(json.dumps([pattern, SECONDS]).encode() + b"\n")
-        while batch := list(islice(lines, _BATCH)):
+        for path, number, block in blocks:
             # Hidden before matching, or a key could be guessed a letter at a time.
-            texts = keys.hide("\n".join(text for _, _, text in batch)).split("\n")
-            matcher.stdin.write(json.dumps(texts).encode() + b"\n")
+            block = keys.hide(block)
+            matcher.stdin.write(json.dumps(block).encode() + b"\n")
             matcher.stdin.flush()
-            for index, column in json.loads(matcher.stdout.readline()):
-                path, number, _ = batch[index]
-                yield f"{workspace.show(path)}:{number}: {_excerpt(texts[index], column)}"
+            found = json.loads(matcher.stdout.readline())
+            lines = block.split("\n") if found else []
+            for index, column in found:
+                yield f"{workspace.show(path)}:{number + index}: {_excerpt(lines[index], column)}"
     except (OSError, json.JSONDecodeError):
         raise ToolError(
             f"The search was stopped after {SECONDS:g} s. Use a simpler pattern or a smaller path."
         ) from None
     finally:
-        lines.close()
+        blocks.close()
         matcher.kill()
         matcher.communicate()
 
 
-def _lines(workspace: Workspace, paths: Iterable[Path]) -> Generator[tuple[Path, int, str]]:
+def _blocks(workspace: Workspace, paths: Iterable[Path]) -> Generator[tuple[Path, int, str]]:
+    """Runs of whole lines, each with the number of its first. Only a huge line is split."""
     for path in paths:
         with suppress(OSError, ToolError), open_text(workspace, path) as file:
-            before = ""
-            for number, offset, text in pieces(file, _PIECE):
-                # The pieces of a huge line overlap, so that a match can span two.
-                yield path, number, (before[-_SHOWN:] if offset else "") + text.rstrip("\n")
-                before = text
+            number, overlap = 1, ""
+            while block := file.read(_BLOCK) + file.readline(_BLOCK):
+                yield path, number, overlap + block.removesuffix("\n")
+                number += block.count("\n")
+                overlap = block[-_SHOWN:].rpartition("\n")[2]  # so that a match can span a split
 
 
 def _excerpt(text: str, column: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from thinkact.core.errors import ToolError, UsageError
-from thinkact.tools.function import FunctionTool, tool
+from thinkact.tools.function import tool
 from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset
 from thinkact.toolsets.keys import KnownKeys
@@ -57,9 +57,14 @@ class Shell(Toolset):
         return self._workspace.instructions
 
     def tools(self) -> Sequence[Tool]:
-        marked = tool(exclusive=True, approval=self.sandbox.needs_approval)(self.run_command)
-        return [FunctionTool(marked), *super().tools()]
+        tools = super().tools()
+        for found in tools:
+            if found.name == "run_command":
+                found.approval = self.sandbox.needs_approval
+        return tools
 
+    # Approval is the default, so that the method passed on its own is never unconfined silently.
+    @tool(exclusive=True, approval=True)
     async def run_command(self, command: str) -> str:
         """Run a shell command."""
         size = len(command.encode(errors="replace"))

@@ -13,6 +13,8 @@ from pathlib import Path
 from thinkact.toolsets.interpreter import real_python
 
 _OUTPUTS_KEPT = 20
+# The user's own settings are out of reach, and git will not commit without a name.
+_GIT_IDENTITY = "[user]\nname = thinkact\nemail = thinkact@localhost\n"
 
 
 class Scratch:
@@ -26,6 +28,7 @@ class Scratch:
         for name in ("python", "python3"):  # many systems have only one of the two
             with suppress(OSError):
                 (self.programs / name).symlink_to(real_python())
+        (self.temp / ".gitconfig").write_text(_GIT_IDENTITY)
         self._saved: deque[Path] = deque()
         self._count = 0
 
