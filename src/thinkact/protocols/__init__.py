@@ -1,0 +1,42 @@
+"""How prompts are written and replies are read. See docs/protocols.md."""
+
+from __future__ import annotations
+
+from thinkact.core.errors import UsageError
+from thinkact.core.messages import Call
+from thinkact.core.protocol import Answer, Correction, Protocol, Question
+from thinkact.protocols.bracket import BracketProtocol
+from thinkact.protocols.json import JsonProtocol
+from thinkact.protocols.native import NativeProtocol
+from thinkact.protocols.react import ReactProtocol
+from thinkact.protocols.xml import XmlProtocol
+
+__all__ = [
+    "Answer",
+    "BracketProtocol",
+    "Call",
+    "Correction",
+    "JsonProtocol",
+    "NativeProtocol",
+    "Question",
+    "ReactProtocol",
+    "XmlProtocol",
+    "resolve",
+]
+
+_BUILT_IN: dict[str, Protocol] = {
+    kind.name: kind()
+    for kind in (NativeProtocol, ReactProtocol, XmlProtocol, JsonProtocol, BracketProtocol)
+}
+
+
+def resolve(protocol: str | Protocol) -> Protocol:
+    """The built-in protocol of that name, or the object itself if it is a protocol."""
+    if isinstance(protocol, str) and protocol.lower() in _BUILT_IN:
+        return _BUILT_IN[protocol.lower()]
+    if isinstance(protocol, Protocol) and not isinstance(protocol, type):
+        return protocol
+    raise UsageError(
+        f"Unknown protocol {protocol!r}. Choose auto, {', '.join(_BUILT_IN)}, "
+        "or pass an object such as ReactProtocol(template=...)."
+    )

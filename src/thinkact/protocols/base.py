@@ -1,0 +1,237 @@
+"""What the protocols share in writing prompts and rendering transcripts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from thinkact.core.errors import UsageError
+from thinkact.core.messages import Call, Message
+from thinkact.core.model import Request, ToolSpec
+from thinkact.core.protocol import ASK_USER, Brief, Dialect, Reader
+from thinkact.protocols.listing import dumps, list_tools
+from thinkact.protocols.reading.custom import Parser, ParserReader
+from thinkact.protocols.reading.labels import quote_labels
+from thinkact.protocols.reading.toolbox import Toolbox
+from thinkact.protocols.wording import fill, wording
+
+_CACHED_KITS = 64
+_TURN_ENDS = r"<(?=/tool_response>|[|｜][\w▁]{1,30}[|｜]>|(?:start|end)_of_turn>)"
+
+
+@dataclass(frozen=True, slots=True)
+class Kit:
+    """The slow part of fitting a protocol, which depends on neither the task nor the memory."""
+
+    brief: Brief
+    """Keeps alive the objects whose ids are this kit's key."""
+    offered: tuple[ToolSpec, ...]
+    toolbox: Toolbox
+    listing: str
+    prompt: str
+    output: str
+    grammars: tuple[str | None, str | None]
+    """For an ordinary step, and for the last."""
+
+
+class BaseProtocol:
+    name: str
+    _reader: ClassVar[Callable[[Brief, Toolbox, Sequence[Message]], Reader]]
+    _lists_ask_user: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        *,
+        template: str | None = None,
+        observation: str | None = None,
+        correction: str | None = None,
+    ) -> None:
+        """Each argument replaces the built-in wording. Braces other than those named are literal.
+
+        Args:
+            template: The system prompt, with `{tools}`, `{user_input}` or `{input}`, `{memory}`.
+            observation: A tool's result, with `{observation}` and, if wanted, `{tool}`.
+            correction: The response to an unreadable reply, with `{problem}` if wanted.
+        """
+        if observation is not None and "{observation}" not in observation:
+            raise UsageError("observation= must hold {observation}, where the tool's result goes.")
+        self._template = template
+        self._own = {"observation": observation, "correction": correction}
+        self._parser: Parser | None = None
+        self._kits: dict[object, Kit] = {}
+
+    def fit(self, brief: Brief) -> Dialect:
+        tools = (*map(id, brief.tools), None, *map(id, brief.unlisted))
+        key = (tools, id(brief.output), brief.ask_user, brief.language, brief.profile.grammar)
+        if (kit := self._kits.get(key)) is None:
+            if len(self._kits) >= _CACHED_KITS:
+                self._kits.clear()
+            kit = self._kits[key] = self._kit(brief)
+        return self._dialect(brief, kit)
+
+    def _dialect(self, brief: Brief, kit: Kit) -> Dialect:
+        raise NotImplementedError
+
+    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> tuple[str | None, str | None]:
+        return None, None
+
+    def _kit(self, brief: Brief) -> Kit:
+        words = wording(brief.language)["common"] | wording(brief.language)[self.name]
+        question = {"question": {"type": "string"}}
+        schema = {"type": "object", "properties": question, "required": ["question"]}
+        ask = (ToolSpec(ASK_USER, words["ask_user"], schema),) if brief.ask_user else ()
+        offered = (*brief.tools, *ask) if self._lists_ask_user else brief.tools
+        listing = list_tools(offered)
+        parts = {
+            "tools": offered,
+            "call": offered,
+            "answer": True,
+            "ask": ask,
+            "advice": brief.tools,
+            "language": True,
+        }
+        prompt = "\n".join(words[part] for part, due in parts.items() if due and words.get(part))
+        return Kit(
+            brief,
+            offered,
+            Toolbox((*brief.tools, *brief.unlisted, *ask)),
+            listing,
+            fill(prompt, tools=listing),
+            "" if brief.output is None else fill(words["output"], schema=dumps(brief.output)),
+            self._grammars(brief, (*offered, *brief.unlisted)),
+        )
+
+
+class BaseDialect:
+    def __init__(self, protocol: BaseProtocol, brief: Brief, kit: Kit) -> None:
+        self.protocol = protocol
+        self.brief = brief
+        self.kit = kit
+        own = {name: text for name, text in protocol._own.items() if text is not None}
+        words = wording(brief.language)
+        self.words = words["common"] | words[protocol.name] | own
+        prompt, template = kit.prompt, protocol._template
+        if template is not None:
+            task = brief.task
+            prompt = fill(
+                template, tools=kit.listing, user_input=task, input=task, memory=brief.memory
+            )
+        self.system = "\n\n".join(filter(None, (brief.instructions, prompt, kit.output)))
+        self._hidden = "memory" if "{memory}" in (template or "") else None
+
+    def reader(self, transcript: Sequence[Message]) -> Reader:
+        if parser := self.protocol._parser:
+            return ParserReader(self.brief, self.kit.toolbox, parser)
+        return type(self.protocol)._reader(self.brief, self.kit.toolbox, transcript)
+
+    def _visible(self, messages: Sequence[Message]) -> list[Message]:
+        return [message for message in messages if message.kind != self._hidden]
+
+    def _written(self, message: Message) -> str | None:
+        written = message.written
+        return written.text if written and written.protocol == self.protocol.name else None
+
+    def _observation(self, message: Message, text: str) -> str:
+        tool = message.call.name if message.call else ""
+        return fill(self.words["observation"], observation=text, tool=tool)
+
+
+def defuse(text: str) -> str:
+    """Escape the tokens with which a chat template would end an observation."""
+    return re.sub(_TURN_ENDS, "&lt;", text) if "<" in text else text
+
+
+class TextProtocol(BaseProtocol):
+    """A protocol in which calls and results are plain text, so that any chat model can use it."""
+
+    def __init__(
+        self,
+        *,
+        template: str | None = None,
+        observation: str | None = None,
+        correction: str | None = None,
+        parser: Parser | None = None,
+        grammar: bool = False,
+    ) -> None:
+        """The first three arguments replace the built-in wording, as in `NativeProtocol`.
+
+        Args:
+            parser: Reads a whole reply, less its reasoning, in place of the built-in reader.
+            grammar: Constrain decoding to the format, on models that take a grammar.
+        """
+        super().__init__(template=template, observation=observation, correction=correction)
+        if parser and grammar:
+            raise UsageError("grammar=True enforces the built-in format: drop it or parser=.")
+        if parser and correction is None:  # the built-in wording recalls the built-in format
+            self._own["correction"] = "{problem}"
+        self._parser = parser
+        self._grammar = grammar
+
+    def _write(self, thought: str, calls: Sequence[Call], words: dict[str, str]) -> str:
+        """Calls in this format, for a reply that was written in another."""
+        raise NotImplementedError
+
+    def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
+        raise NotImplementedError
+
+    def _escape(self, observation: str) -> str:
+        return quote_labels(observation)
+
+    def _dialect(self, brief: Brief, kit: Kit) -> Dialect:
+        return TextDialect(self, brief, kit)
+
+    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> tuple[str | None, str | None]:
+        if not (self._grammar and brief.profile.grammar):
+            return None, None
+        last = Brief(ask_user=False, output=brief.output, language=brief.language)
+        return self._lark(brief, tools), self._lark(last, ())
+
+
+class TextDialect(BaseDialect):
+    protocol: TextProtocol
+
+    def request(self, messages: Sequence[Message], *, last: bool) -> Request:
+        if messages and messages[0].role == "assistant":  # an imported history's greeting
+            messages = [Message("user", self.words["go_on"]), *messages]
+        return Request(self.system, messages, grammar=self.kit.grammars[last])
+
+    def render(self, messages: Sequence[Message]) -> list[Message]:
+        """Turns alternate strictly, as many chat templates demand."""
+        turns: list[Message] = []
+        heard: list[Message] = []
+
+        def end_turn() -> None:
+            if heard or turns:
+                text = "\n\n".join(map(self._heard, heard)) if heard else self.words["go_on"]
+                turns.append(Message("user", text, images=sum((m.images for m in heard), ())))
+                heard.clear()
+
+        for message in self._visible(messages):
+            if message.role == "assistant":
+                end_turn()
+                text = self._said(message) or self.words["nothing"]
+                turns.append(Message("assistant", text, raw=message.raw))
+            else:
+                heard.append(message)
+        end_turn()
+        return turns
+
+    def _said(self, message: Message) -> str:
+        if (written := self._written(message)) is not None:
+            return written
+        if message.calls:
+            return self.protocol._write(message.content, message.calls, self.words)
+        return message.content and fill(self.words["answered"], answer=message.content)
+
+    def _heard(self, message: Message) -> str:
+        text = message.content
+        if message.kind == "correction":
+            return fill(self.words["correction"], problem=text)
+        if message.kind != "said":
+            return text
+        asked = message.call and message.call.name == ASK_USER and not message.failed
+        if message.role == "user" or (asked and not self.protocol._lists_ask_user):
+            return fill(self.words["user"], text=text)
+        return self._observation(message, self.protocol._escape(defuse(text)))

@@ -1,0 +1,63 @@
+"""Tools as a text prompt lists them: a signature each, since every token costs time on a CPU."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from thinkact.core.messages import Json
+from thinkact.core.model import ToolSpec
+from thinkact.protocols.reading.coercion import alternatives, resolved
+
+_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", None: "any"}
+_MAX_DEPTH = 6
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def list_tools(tools: Iterable[ToolSpec]) -> str:
+    return "\n".join(map(_entry, tools))
+
+
+def _entry(tool: ToolSpec) -> str:
+    root = tool.parameters
+    notes: list[str] = []
+
+    def fields(schema: Json, path: tuple[str, ...], inside: tuple[object, ...]) -> str:
+        listed = []
+        for name, declared in schema.get("properties", {}).items():
+            field = resolved(declared, root)
+            if description := field.get("description"):
+                notes.append(f"\n  {'.'.join((*path, name))}: {' '.join(description.split())}")
+            mark = "" if name in schema.get("required", ()) else "?"
+            default = "" if field.get("default") in (None, "") else f" = {dumps(field['default'])}"
+            listed.append(f"{name}{mark}: {union(field, (*path, name), inside)}{default}")
+        return ", ".join(listed)
+
+    def union(schema: Any, path: tuple[str, ...], inside: tuple[object, ...]) -> str:
+        shapes = (shape(option, path, inside) for option in alternatives(schema, root))
+        return "|".join(dict.fromkeys(shapes))
+
+    def shape(schema: Json, path: tuple[str, ...], inside: tuple[object, ...]) -> str:
+        kind = schema.get("type")
+        if "const" in schema or "enum" in schema:
+            return "|".join(map(dumps, schema.get("enum") or [schema.get("const")]))
+        if kind not in ("object", "array"):
+            name = _NAMES.get(kind, str(kind))
+            return f"{name}({schema['format']})" if "format" in schema else name
+        if schema in inside or len(inside) > _MAX_DEPTH:
+            return str(kind)
+        inside = (*inside, schema)
+        if kind == "array":
+            if heads := schema.get("prefixItems"):
+                return f"[{', '.join(union(head, path, inside) for head in heads)}]"
+            return f"list[{union(schema.get('items'), path, inside)}]"
+        if schema.get("properties"):
+            return f"{{{fields(schema, path, inside)}}}"
+        return f"dict[str, {union(schema.get('additionalProperties'), path, inside)}]"
+
+    signature = f"- {tool.name}({fields(resolved(root, root), (), ())})"
+    return f"{signature}: {' '.join(tool.description.split())}".removesuffix(": ") + "".join(notes)

@@ -1,0 +1,68 @@
+"""`native`: the provider's own tool calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from thinkact.core.messages import Call, Message
+from thinkact.core.model import Completion, Request
+from thinkact.core.protocol import Answer, Brief, Dialect
+from thinkact.protocols.base import BaseDialect, BaseProtocol, Kit, defuse
+from thinkact.protocols.reading.leaks import LeakReader
+from thinkact.protocols.reading.scanner import MAX_REPLY
+from thinkact.protocols.reading.toolbox import from_object
+from thinkact.protocols.wording import Unreadable, fill
+
+
+class NativeReader(LeakReader):
+    def outcome(self, text: str, completion: Completion) -> tuple[Call, ...] | Answer:
+        if not completion.calls:
+            return super().outcome(text, completion)
+        if completion.finish == "length":
+            raise Unreadable("cut")
+        if sum([len(wire.arguments) for wire in completion.calls]) > MAX_REPLY:
+            raise Unreadable("too_long", limit=MAX_REPLY)
+        self.calls = []  # whatever the content held
+        for wire in completion.calls:
+            tool = self.toolbox.find(wire.name)
+            self.call(tool, partial(from_object, wire.arguments), wire_id=wire.id)
+        return tuple(self.calls)
+
+
+class NativeDialect(BaseDialect):
+    def request(self, messages: Sequence[Message], *, last: bool) -> Request:
+        tools = self.kit.offered
+        return Request(self.system, messages, tools, forbid_calls=last and bool(tools))
+
+    def render(self, messages: Sequence[Message]) -> list[Message]:
+        return [
+            message
+            if (text := self._text(message)) == message.content
+            else replace(message, content=text)
+            for message in self._visible(messages)
+        ]
+
+    def _text(self, message: Message) -> str:
+        text = message.content
+        if message.role == "assistant":
+            if message.calls:
+                return text
+            return self._written(message) or text or self.words["nothing"]
+        if message.kind == "correction":
+            return fill(self.words["correction"], problem=text)
+        if message.role == "tool" and message.kind == "said":
+            text = defuse(text) if self.brief.profile.leaks_calls else text
+            return self._observation(message, text)
+        return text
+
+
+class NativeProtocol(BaseProtocol):
+    """The provider's own tool calls. Those that leak into the reply's text are recovered."""
+
+    name = "native"
+    _reader = NativeReader
+
+    def _dialect(self, brief: Brief, kit: Kit) -> Dialect:
+        return NativeDialect(self, brief, kit)

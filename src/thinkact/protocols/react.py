@@ -1,0 +1,153 @@
+"""`react`: labelled lines of Thought, Action and Action Input, then Final Answer or Request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from thinkact.core.messages import Call
+from thinkact.core.model import ToolSpec
+from thinkact.core.protocol import ASK_USER, Brief
+from thinkact.protocols import grammar
+from thinkact.protocols.base import TextProtocol
+from thinkact.protocols.listing import dumps
+from thinkact.protocols.literals import unfence
+from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.labels import label
+from thinkact.protocols.reading.reader import FENCE, FENCES, ReplyReader, wrapper
+from thinkact.protocols.reading.scanner import INDENT, UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.toolbox import from_text
+from thinkact.protocols.wording import Unreadable
+
+_LABELS = {
+    "thought": label("thought"),
+    "input": labels.INPUT,
+    "action": label("action"),
+    "observation": label("observation"),
+    "answer": labels.ANSWER,
+    "request": label("request"),
+}
+_LABEL = Marks(**UNTHINK, **_LABELS)
+_PROSE = Marks(**UNTHINK, **_LABELS, **FENCES)
+_AFTER_CALL = Marks(**_PROSE.patterns, observation1=labels.OBSERVATION)
+_NAME_END = Marks(**_LABEL.patterns, fence=FENCE)
+_CODE = Marks(fence=FENCE, inline1=r"```(?:json)? ?[{\"]", inline2=r"`[{\"]")
+_TICKS = Marks(ticks="`{1,3}(?:json)?")
+_CODE_END = Marks(fence=rf"```{{1,9}}{INDENT}\r?$")
+
+
+class ReactReader(ReplyReader):
+    WRAPPER = wrapper("|".join(pattern[1:] for pattern in _LABELS.values()))
+    OBSERVATION = labels.RESULT
+    SIGN = r"action[\s\d*_#]{0,9}[:：]"
+
+    def read(self) -> Step[None]:
+        into: Text | None = self.lead
+        while found := (yield from self.prose(_AFTER_CALL if self.calls else _PROSE, into)):
+            self.marked = True
+            kind = kind_of(found)
+            into = self.thought if kind == "thought" else None
+            if kind == "action":
+                yield from self._action(self.offset - len(found[0]))
+            elif kind == "input":
+                raise Unreadable("input_only")
+            elif kind == "observation" and self.calls:
+                return self.invented(found)
+            elif kind == "answer":
+                self.answer = yield from self.rest(self.begin_answer())
+            elif kind == "request":
+                yield from self._request()
+
+    def _request(self) -> Step[None]:
+        question = yield from self.rest(Text())
+        if not self.brief.ask_user:
+            raise Unreadable("no_questions")
+        if self.cut:
+            raise Unreadable("cut")
+        self.call(self.toolbox.find(ASK_USER), lambda: {"question": question})
+
+    def _action(self, start: int) -> Step[None]:
+        text = Text()
+        found = yield from self.until(_NAME_END, text)
+        name, _, below = str(text).strip().partition("\n")
+        has_input = found is not None and kind_of(found) == "input"
+        if found and not has_input:
+            self.unread(found)
+        if labels.is_no_action(name) and not self.toolbox.get(name):
+            return
+        tool = self.toolbox.find(name)
+        value, end = "", self.offset
+        if has_input:
+            value, end = yield from self._input()
+        elif self.cut and not found:
+            raise Unreadable("cut")
+        elif below.lstrip().startswith("{") or (found and found[0][0] == "`" and not self.wrapped):
+            raise Unreadable("no_input_label")
+        self.call(tool, lambda: from_text(tool, value), slice(start, end))
+
+    def _input(self) -> Step[tuple[str, int]]:
+        """One input, without a fence around it or remarks after it, and where it ends."""
+        value = Text()
+        yield from self.space(keep_indent=True)
+        if (yield from self.peek(_LABEL)):
+            return "", self.offset
+        yield from self.space()
+        code = yield from self.peek(_CODE)
+        fenced = code is not None and kind_of(code) == "fence"
+        if code:
+            yield from self.take(_CODE if fenced else _TICKS)
+        first = yield from self.space()
+        start = self.offset
+        if first and first in "{[\"'":
+            yield from self.nested(value)
+        end = self.offset
+        while first == "{" and (yield from self.space(keep_indent=True)) == "{":
+            yield from self.nested(value)
+        if first == "{" or (code and not fenced):
+            if code and (yield from self.space(keep_indent=True)) == "`":
+                yield from self.space()
+                yield from self.take(_TICKS)
+            return str(value), end
+        rest = Text()
+        ends = _CODE_END if fenced else _NAME_END if self.wrapped else _LABEL
+        if (found := (yield from self.until(ends, rest))) and not fenced:
+            self.unread(found)
+        if value.parts and not str(rest).partition("\n")[0].strip():
+            return str(value), end
+        if not found and (self.cut or (fenced and first)):
+            raise Unreadable("unclosed", closer="```")
+        bare = _without_label_stub(f"{value}{rest}".rstrip())
+        return unfence(bare), start + len(bare)
+
+
+def _without_label_stub(text: str) -> str:
+    """A stop sequence may leave the first letters of "Observation" on the last line."""
+    head, newline, last = text.rpartition("\n")
+    stub = newline and len(last) > 3 and "Observation".startswith(last.strip())
+    return head.rstrip() if stub else text
+
+
+class ReactProtocol(TextProtocol):
+    """`Thought:`, `Action:` and `Action Input:` lines; then `Final Answer:` or `Request:`."""
+
+    name = "react"
+    _reader = ReactReader
+    _lists_ask_user = False
+
+    def _write(self, thought: str, calls: Sequence[Call], words: dict[str, str]) -> str:
+        lines = [f"Thought: {labels.quote_labels(thought)}"] if thought else []
+        for call in calls:
+            if call.name == ASK_USER and len(calls) == 1:
+                lines.append(f"Request: {call.arguments.get('question', '')}")
+            else:
+                lines.append(f"Action: {call.name}\nAction Input: {dumps(call.arguments)}")
+        return "\n".join(lines)
+
+    def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
+        def call(tool: ToolSpec) -> str:
+            action = grammar.literal(f"Action: {tool.name}")
+            return f'{action} {grammar.GAP} "Action Input: " {grammar.arguments(tool)}'
+
+        answer = grammar.ANYTHING if brief.output is None else '" " ' + grammar.value(brief.output)
+        ask = [f'"Request:" {grammar.ANYTHING}'] if brief.ask_user else []
+        start = f'("Thought:" {grammar.LINE} {grammar.GAP})? move'
+        return grammar.lark(start, f'"Final Answer:" {answer}', tools, call, *ask)

@@ -1,0 +1,1 @@
+"""The machinery that every protocol reads replies with."""

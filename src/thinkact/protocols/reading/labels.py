@@ -1,0 +1,39 @@
+"""The labels that start a line in `react` and `bracket`."""
+
+from __future__ import annotations
+
+import re
+
+from thinkact.protocols.reading.scanner import INDENT, UNTHINK, Marks
+
+_NUMBER = r"(?: ?#?\d{1,3})?"
+_LISTED = r"(?:\d{1,3}[.)、] {0,3})?"
+
+
+def label(words: str) -> str:
+    """A label in any case, which may be indented, bold or numbered."""
+    name = rf"{_LISTED}(?:{words}){_NUMBER} ?"
+    bold = rf"{_LISTED}(?:\*\*|__){name}(?:[*_][*_] ?[:：]|[:：](?: ?[*_][*_])?)"
+    return rf"^{INDENT}(?:{bold}|{name}[:：])"
+
+
+ACTION = label("action|行动")
+INPUT = label(rf"action{_NUMBER}[ _]?input")
+ANSWER = label("final[ _]?answer")
+OBSERVATION = label("observation|观察")
+FINISH = rf"^(?:{ACTION[1:]})?{INDENT}[`*]{{0,2}}finish[`*]{{0,2}} ?\["
+
+RESULTS = {"observation1": OBSERVATION, "observation2": "<(?:observation|tool_response)>"}
+"""How models begin a result that they invent."""
+RESULT = Marks(**UNTHINK, **RESULTS)
+
+_ANY = label(r"thought|action(?:[ _]?input)?|observation|final[ _]?answer|request|思考|行动|观察")
+
+
+def is_no_action(name: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[`*\[\s]*+((none|n/a|无)[`*\]\s]*+([.,(。，（-].*)?)?", name))
+
+
+def quote_labels(text: str) -> str:
+    """Mark the lines of an observation that would read as the start of a new step."""
+    return re.sub(rf"(?im)(?={_ANY}|{FINISH})", "> ", text) if "\n" in text else text

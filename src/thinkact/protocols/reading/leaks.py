@@ -1,0 +1,241 @@
+"""Calls in a model family's own markup, which a server has left in the reply's text."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import Any
+
+from thinkact.core.messages import Json
+from thinkact.protocols.literals import decode
+from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.reader import CODE, ReplyReader, wrapper
+from thinkact.protocols.reading.scanner import UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.toolbox import from_object
+from thinkact.protocols.wording import Unreadable
+
+_NAME = r"[\w.\\*`-]{1,130}"
+_S = r"\s{0,40}"
+_OPENERS = {
+    "tag1": "<tool_call>",
+    "tag2": r"\[TOOL_CALLS\]",
+    "tag3": r"<\|python_tag\|>",
+    "qwen": r"<function=[^<>\n]{1,130}>",
+    "begin": "<[｜|]tool▁calls?▁begin[｜|]>",
+    "channel": r"<\|channel\|>(?:analysis|commentary|final)(?:<\|message\|>)?",
+    "role": r"<\|start\|>assistant",
+}
+_UNWRAPPING = Marks(**UNTHINK, finish=labels.FINISH, **CODE)
+_LEAKS = Marks(
+    **_UNWRAPPING.patterns,
+    **_OPENERS,
+    separator="<[｜|]tool▁sep[｜|]>",
+    recipient=rf"=functions\.{_NAME}",  # without its "to", or every final t would be withheld
+)
+_INVENTED = {**labels.RESULTS, "observation3": r"<(?:\|start\|>functions|[｜|]tool▁outputs?▁begin)"}
+_AFTER_CALL = Marks(**_LEAKS.patterns, **_INVENTED)
+
+_FIRST_KEY = rf"\{{{_S}[\"'](?:name|arguments|parameters|type|id)[\"']"
+_BARE = Marks(object=_FIRST_KEY)
+_OBJECT = Marks(object=rf"\{{{_S}[\"']")
+_FENCE = Marks(fence="```(?:json)?")
+_MISTRAL = Marks(name=rf"[\w.\\*`-]{_NAME.replace('{1', '{0')}(?:\[CALL_ID\]\w{{1,64}})?\[ARGS\]")
+_WORD = Marks(name=rf"\w{_NAME.replace('{1', '{0')}")
+_ANOTHER = Marks(separator="[;,]")
+_LIST = Marks(list=r"\[")
+_EMPHASIS = Marks(end="[`*.。]{1,3}")
+_PARAMETER = Marks(parameter=r"<parameter=[^<>\n]{1,130}>", end="</function>")
+_VALUE_END = Marks(end=rf"</parameter>{_S}<(?:parameter=|/function>)")
+_CLOSE_PARAMETER = Marks(end="</parameter>")
+_HEADER = Marks(
+    token=r"<\|(?:channel|constrain|message)\|>", word="[acj](?:nalysis|ommentary|son|ode)"
+)
+_MESSAGE_END = Marks(end=r"<\|(?:end|return|call)\|>", next=r"<\|(?:start|channel)\|>")
+_NO_ARGUMENTS = Marks(end=r"<(?:\|call\||[｜|]tool▁call▁end[｜|])>", none="n(?:ull|one)")
+
+
+class LeakReader(ReplyReader):
+    WRAPPER = wrapper("|".join([*_OPENERS.values(), _FIRST_KEY]))
+    OBSERVATION = Marks(**UNTHINK, **_INVENTED)
+    SIGN = r"name\\*[\"']|<function=|\[ARGS\]|tool▁sep|=functions\."
+
+    def read(self) -> Step[None]:
+        leaks = self.brief.profile.leaks_calls
+        if leaks:
+            yield from self._bare_object()
+        into, expected = self.lead, False
+        while True:
+            marks = _AFTER_CALL if self.calls else _LEAKS if leaks else _UNWRAPPING
+            if not (found := (yield from self.prose(marks, into))):
+                break
+            kind, start = kind_of(found), self.offset - len(found[0])
+            if kind == "observation":
+                return self.invented(found)
+            if kind == "finish":
+                return (yield from self._finish())
+            if kind == "channel" and found[0].endswith(">"):
+                yield from self._message(final="final" in found[0].lower())
+                if self.answer is not None:
+                    return None
+            elif kind == "tag" and not (yield from self._tagged(found, into)):
+                continue
+            elif kind == "recipient" and not (yield from self._harmony(found, into)):
+                continue
+            elif kind == "qwen":
+                yield from self._qwen(found[0][10:-1], start)
+            elif kind == "separator":
+                yield from self._deepseek(into, start)
+            expected = kind == "begin"
+            self.marked, into = True, Text()
+        if expected:
+            raise Unreadable("ends_early")
+        return None
+
+    def _bare_object(self) -> Step[None]:
+        """A reply that is nothing but `{"name": ..., "arguments": ...}`."""
+        yield from self.space()
+        if not (yield from self.peek(_OBJECT)):
+            return
+        start = self.offset
+        text = Text() if (yield from self.peek(_BARE)) else self.lead
+        try:
+            yield from self.nested(text)
+            end, value = self.offset, decode(str(text))
+        except Unreadable:
+            name = re.search(r"""["']name["']\s*+[:：]\s*+["']([^"']{1,130})""", str(text))
+            has_arguments = re.search(r"""["'](arguments|parameters)["']""", str(text))
+            if name and has_arguments and self.toolbox.get(name[1]):
+                raise
+            end, value = start, {}
+        alone = (yield from self.space(text)) in ("", "`" if self.wrapped else "")
+        known = isinstance(value.get("name"), str) and self.toolbox.get(value["name"])
+        if alone and known and value.keys() & {"arguments", "parameters"}:
+            self.marked, self.lead = True, Text()
+            self._object_call(value, slice(start, end))
+        elif text is not self.lead:
+            self.put(self.lead, str(text))
+
+    def _object_call(self, value: Any, markup: slice) -> None:
+        if isinstance(value, dict) and isinstance(value.get("function"), dict):
+            value = value["function"]
+        if not isinstance(value, dict) or "name" not in value:
+            raise Unreadable("leaked")
+        arguments = value.get("arguments", value.get("parameters"))
+        if arguments is None and value.keys() - {"name", "arguments", "parameters", "type", "id"}:
+            raise Unreadable("leaked")
+        self.call(self.toolbox.find(value["name"]), partial(from_object, arguments), markup)
+
+    def _tagged(self, tag: re.Match[str], into: Text) -> Step[bool]:
+        """What follows Hermes', Mistral's or Llama's tag. False if prose only mentions the tag."""
+        gap = Text()
+        first = yield from self.space(gap)
+        start = self.offset
+        if name := (yield from self.take(_MISTRAL)):
+            yield from self._named(name[0].partition("[")[0], start)
+        elif first in ("{", "[") or (yield from self.peek(_FENCE)):
+            yield from self._objects()
+        elif not (yield from self.peek(_LEAKS)) or first != "<":
+            before = next((part for part in reversed(into.parts) if part.strip(" \t")), "\n")
+            amid = not before.rstrip(" \t").endswith("\n") and "\n" not in str(gap)
+            if not (amid and first) or (first.isascii() and first.isalpha() and not gap.parts):
+                raise Unreadable("leaked")
+            self.put(into, f"{tag[0]}{gap}")
+            return False
+        return True
+
+    def _objects(self) -> Step[None]:
+        fenced = yield from self.take(_FENCE)
+        first = yield from self.space()
+        if first not in ("{", "["):
+            raise Unreadable("leaked")
+        listed = first == "[" and (yield from self.take(_LIST))
+        while (yield from self.space(keep_indent=True)) == "{":
+            start, text = self.offset, Text()
+            yield from self.nested(text)
+            self._object_call(decode(str(text)), slice(start, self.offset))
+            yield from self.space(keep_indent=True)
+            yield from self.take(_ANOTHER)
+        if listed and (yield from self.space()) != "]":
+            raise Unreadable("unclosed", closer="]")
+        if fenced:
+            yield from self.take(_FENCE)
+
+    def _named(self, name: str, start: int) -> Step[None]:
+        """The JSON arguments that follow a tool's name."""
+        tool, text = self.toolbox.find(name), Text()
+        yield from self.space()
+        fenced = yield from self.take(_FENCE)
+        first = yield from self.space()
+        end = self.offset
+        if first in ("{", '"'):
+            yield from self.nested(text)
+            end = self.offset
+            while (yield from self.space(keep_indent=True)) == "{":
+                yield from self.nested(text)
+        elif not (yield from self.take(_NO_ARGUMENTS)) and (first not in "`[" or self.cut):
+            raise Unreadable("leaked")
+        if fenced:
+            yield from self.take(_FENCE)
+        self.call(tool, partial(from_object, str(text)), slice(start, end))
+
+    def _qwen(self, name: str, start: int) -> Step[None]:
+        name = name.strip("\"'")
+        if (yield from self.space()) == "{":
+            return (yield from self._named(name, start))
+        arguments: Json = {}
+        while (found := (yield from self.take(_PARAMETER))) and kind_of(found) == "parameter":
+            key, value = found[0][11:-1].strip("\"' "), Text()
+            if not (end := (yield from self.until(_VALUE_END, value))):
+                raise Unreadable("unclosed", closer="</parameter></function>")
+            if key in arguments:
+                raise Unreadable("twice", name=key)
+            arguments[key] = re.sub(r"\A\r?\n|\r?\n\Z", "", str(value))
+            self.unread(end)
+            yield from self.take(_CLOSE_PARAMETER)
+            yield from self.space()
+        if not found:
+            raise Unreadable("unclosed", closer="</function>")
+        return self.call(self.toolbox.find(name), lambda: arguments, slice(start, self.offset))
+
+    def _deepseek(self, before: Text, start: int) -> Step[None]:
+        text = str(before).rstrip()
+        name = re.split(r"[\s>]", text[-130:])[-1]
+        before.parts = [text.removesuffix(name)]
+        if name in ("function", "") and (after := (yield from self.take(_WORD))):
+            name = after[0].removesuffix("```json").removesuffix("```")
+        else:
+            start -= len(name)
+        yield from self._named(name, start)
+
+    def _harmony(self, recipient: re.Match[str], before: Text) -> Step[bool]:
+        """What follows `to=functions.name`. False if prose only mentions it."""
+        start, header = self.offset - len(recipient[0]), Text()
+        addressed = "".join(before.parts[-2:]).endswith("to")
+        while addressed and (yield from self.space(header)):
+            if not (yield from self.take(_HEADER, header)):
+                break
+        opened = self.marked or "<|" in str(header)
+        if not addressed or not (opened or (yield from self.space()) == "{"):
+            self.put(before, f"{recipient[0]}{header}")
+            return False
+        before.parts = [str(before)[:-2].rstrip().removesuffix("commentary")]
+        yield from self._named(recipient[0][1:], start)
+        return True
+
+    def _message(self, *, final: bool) -> Step[None]:
+        """The text of a harmony channel: the answer, or else reasoning."""
+        text = self.begin_answer() if final else Text("thought")
+        found = yield from self.until(_MESSAGE_END, text)
+        if final:
+            self.answer = str(text)
+        elif found and kind_of(found) == "next":
+            self.unread(found)
+
+    def _finish(self) -> Step[None]:
+        """`Finish[...]` is unwrapped if it ends the reply. With text after it, it is text."""
+        answer = self.begin_answer()
+        yield from self.bracketed(answer)
+        self.answer = str(answer)
+        yield from self.take(_EMPHASIS)
+        if (yield from self.space(keep_indent=True)) and not self.wrapped:
+            self.marked = False

@@ -1,0 +1,254 @@
+"""What reading a reply involves in every protocol: reasoning, code, answers and the outcome."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from thinkact.core.messages import Call, Json, Message
+from thinkact.core.model import Completion, ToolSpec
+from thinkact.core.protocol import ASK_USER, Answer, Brief, Channel, Correction, Reading
+from thinkact.protocols.reading.coercion import Coercion
+from thinkact.protocols.reading.quoting import is_quoted
+from thinkact.protocols.reading.scanner import (
+    INDENT,
+    MAX_REPLY,
+    UNTHINK,
+    EndOfReasoning,
+    Found,
+    Marks,
+    Scanner,
+    Step,
+    Text,
+    kind_of,
+)
+from thinkact.protocols.reading.toolbox import Toolbox
+from thinkact.protocols.wording import Unreadable, clip
+
+MAX_CALLS = 1000
+_GRACE = 1000
+"""How far to read past an invented result, in case a `</think>` shows that it was a draft."""
+
+FENCE = r"```{1,9}[\w+#. \t-]{0,30}\r?$"
+FENCES = {"fence1": FENCE, "fence2": rf"^{INDENT}~~~{{1,9}}[\w+# -]{{0,30}}\r?$"}
+CODE = {**FENCES, "code": "`{1,9}"}
+"""Marks that `prose` reads past, with all that they enclose."""
+
+END = Marks(**UNTHINK)
+OPEN_FENCE = Marks(fence=FENCE)
+_THINK = Marks(think="<think>")
+_THOUGHT_END = Marks(end="</think>")
+_FENCE_END = Marks(**UNTHINK, end1=rf"```{{1,9}}{INDENT}\r?$", end2=rf"~~~{{1,9}}{INDENT}\r?$")
+_CODE_END = Marks(end="`{1,9}", line=r"\n")
+_BRACKETS = Marks(**UNTHINK, open=r"\[", close=r"\]")
+
+
+def wrapper(opening: str) -> Marks:
+    """A fence that starts with a protocol's own markup, and so may be around the whole reply."""
+    info = r"(?:json|xml|html|text|txt|plaintext|markdown|md|tool_\w{1,5})?"
+    return Marks(wrapper=rf"```{{1,9}}{info}{INDENT}\r?\n\s{{0,40}}(?:{opening})")
+
+
+class _Displayed(Exception):
+    """Prose follows the fence that opened the reply, so the markup in it was only shown."""
+
+
+class ReplyReader(Scanner):
+    """A protocol supplies `read`, which scans the reply and reports calls or an answer."""
+
+    WRAPPER: ClassVar[Marks]
+    OBSERVATION: ClassVar[Marks]
+    SIGN: ClassVar[str]
+    """A pattern found in all of the protocol's call markup."""
+
+    def __init__(self, brief: Brief, toolbox: Toolbox, transcript: Sequence[Message]) -> None:
+        super().__init__()
+        self.brief = brief
+        self.toolbox = toolbox
+        self.cut = False
+        self._transcript = transcript
+        self._coercion = Coercion()
+        self._answer_shown = False
+        self._steps: Step[None] | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.lead = Text("text")
+        """What comes before the first marker: a preamble, or a direct answer."""
+        self.thought = Text("thought")
+        self.marked = False
+        self.wrapped = False
+        self.answer: str | None = None
+        self.calls: list[Call] = []
+        self._spans: list[slice] = []
+        self._problem: Unreadable | None = None
+        self._start = 0
+        self._end: int | None = None
+
+    def read(self) -> Step[None]:
+        raise NotImplementedError
+
+    def feed(self, text: str) -> Sequence[tuple[Channel, str]]:
+        if self.done or not text:
+            return ()
+        self._append(text)
+        self._steps = self._steps or self._run()
+        next(self._steps, None)
+        return self._drain()
+
+    def finish(self, completion: Completion) -> Reading:
+        self.cut = completion.finish == "length" and not self.done
+        self.done = True
+        if self._steps:
+            next(self._steps, None)
+        text = self.text()
+        written = text[self._start : self._end].strip()
+        thought = f"{str(self.lead).strip()}\n{str(self.thought).strip()}".strip()
+        try:
+            if self._size > MAX_REPLY:
+                written = thought = clip(written, 1000)
+                raise Unreadable("too_long", limit=MAX_REPLY)
+            if completion.finish in ("refused", "malformed"):
+                raise Unreadable(completion.finish, detail=clip(completion.detail, 300))
+            outcome = self.outcome(text, completion)
+        except Unreadable as problem:
+            return Reading(Correction(problem.say(self.brief.language).strip()), thought, written)
+        direct = isinstance(outcome, Answer) and not self.marked
+        return Reading(outcome, "" if direct else thought, written)
+
+    def outcome(self, text: str, completion: Completion) -> tuple[Call, ...] | Answer:
+        if self.cut and (self._problem or not self.calls):
+            raise Unreadable("cut")
+        if self._problem:
+            raise self._problem
+        if any(is_quoted(text[span], self._transcript, self.SIGN) for span in self._spans):
+            raise Unreadable("quoted")
+        if self.calls:
+            return tuple(self.calls)
+        answer = self.answer if self.marked else text[self._start :]
+        if not answer or answer.isspace():
+            raise Unreadable("thought_only" if self.marked and answer is None else "empty")
+        return Answer(answer.strip())
+
+    def call(
+        self,
+        tool: ToolSpec,
+        arguments: Callable[[], Json],
+        markup: slice | None = None,
+        wire_id: str | None = None,
+    ) -> None:
+        """Add a call. `markup` is where the reply holds it, unless it came as a native call."""
+        if self.calls and (tool.name == ASK_USER) != (self.calls[0].name == ASK_USER):
+            raise Unreadable("call_and_question")
+        if len(self.calls) == MAX_CALLS:
+            raise Unreadable("too_many", limit=MAX_CALLS)
+        try:
+            values = self._coercion.arguments(arguments(), tool.parameters)
+            if tool.name == ASK_USER:
+                values = {"question": str(values.get("question", "")).strip()}
+                if not values["question"]:
+                    raise Unreadable("missing", names="question")
+        except Unreadable as problem:
+            raise Unreadable("arguments", tool=tool.name, problem=problem) from None
+        self.calls.append(Call(tool.name, values, wire_id=wire_id))
+        if markup:
+            self._spans.append(markup)
+
+    def begin_answer(self) -> Text:
+        """Where an answer goes. It is shown as plain text while it may yet be something else."""
+        if self.calls:
+            raise Unreadable("call_and_answer")
+        self.marked = True
+        if self.wrapped or self._answer_shown or self._may_be_draft():
+            return Text("text")
+        self._answer_shown = True
+        return Text("answer")
+
+    def rest(self, into: Text) -> Step[str]:
+        """Read to the end of the reply, less the fence around it."""
+        if self.wrapped:
+            into.channel = None
+        yield from self.until(END, into)
+        return str(into).rstrip().removesuffix("```" if self.wrapped else "")
+
+    def bracketed(self, into: Text) -> Step[None]:
+        """Read on to the `]` that matches a `[` just read."""
+        depth = 1
+        while found := (yield from self.until(_BRACKETS, into)):
+            depth += 1 if found[0] == "[" else -1
+            if not depth:
+                return
+            self.put(into, found[0])
+        raise Unreadable("unclosed", closer="]")
+
+    def invented(self, found: re.Match[str]) -> None:
+        """The model has begun a tool's result itself: drop it, and all that follows."""
+        self._end = self.offset - len(found[0])
+        self.stop_at(self.offset + (_GRACE if self._may_be_draft() else 0))
+
+    def prose(self, marks: Marks, into: Text | None) -> Step[Found]:
+        """Read up to the next mark that is not inside code."""
+        while found := (yield from self.until(marks, into)):
+            kind = kind_of(found)
+            if kind not in ("fence", "code"):
+                break
+            if kind == "fence" and self.wrapped:
+                yield from self._unwrap(marks)
+                continue
+            self.put(into, found[0])
+            ticks = re.findall("`+|~+", found[0])[0]
+            while end := (yield from self.until(_CODE_END if kind == "code" else _FENCE_END, into)):
+                self.put(into, end[0])
+                if end[0] in (ticks, "\n") or (kind == "fence" and end[0].startswith(ticks)):
+                    break
+        return found
+
+    def _unwrap(self, marks: Marks) -> Step[None]:
+        more = yield from self.space(keep_indent=True)
+        self.wrapped = bool((yield from self.peek(self.WRAPPER)))
+        if self.wrapped:
+            yield from self.take(OPEN_FENCE)
+        elif more:
+            found = yield from self.peek(marks)
+            if not found or kind_of(found) in ("fence", "code"):
+                raise _Displayed
+
+    def _may_be_draft(self) -> bool:
+        """Reasoning with no opening tag looks like a preamble until its `</think>` arrives."""
+        return self.may_be_reasoning and bool(str(self.lead).strip())
+
+    def _run(self) -> Step[None]:
+        try:
+            yield from self.space()
+            if (yield from self.take(_THINK)):
+                self.may_be_reasoning = False
+                yield from self.until(_THOUGHT_END, Text("thought"))
+            try:
+                yield from self._body()
+            except EndOfReasoning:
+                self._reset()
+                if self._limit <= MAX_REPLY:
+                    self._limit = MAX_REPLY + 1
+                yield from self._body()
+        except Unreadable as problem:
+            self._problem = problem
+            self.done = True
+
+    def _body(self) -> Step[None]:
+        yield from self.space()
+        self.start_line()
+        self._start = start = self.offset
+        if (yield from self.peek(self.WRAPPER)):
+            self.wrapped = True
+            yield from self.take(OPEN_FENCE)
+        try:
+            yield from self.read()
+        except _Displayed:
+            self._reset()
+            self._start = start
+        except Unreadable as problem:
+            self._problem = problem
+            if found := (yield from self.until(self.OBSERVATION)):
+                self.invented(found)
+        yield from self.until(END)

@@ -1,0 +1,250 @@
+"""Scanning text that is still arriving.
+
+A reader is a generator that reads as if it had the whole reply. The steps here yield when they
+run out of text, and are resumed by the next chunk or by the end, so chunks cannot change a reading.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from functools import cache, cached_property
+from typing import TypeVar
+
+from thinkact.core.protocol import Channel
+from thinkact.protocols.literals import DRIVE_PATH, MAX_DEPTH, STRING_BODIES, is_literal_path
+from thinkact.protocols.wording import Unreadable
+
+MAX_REPLY = 2**21
+MAX_MARKS = 50_000
+
+T = TypeVar("T")
+Step = Generator[None, None, T]
+Found = re.Match[str] | None
+
+_CHARACTER = r"\\.|\[(?:\\.|[^\]\\])+\]|."
+_PIECE = rf"\(\?(?::|P<\w+>)|[|^$]|\)(?:\?|\{{0,\d+\}})?|((?:{_CHARACTER})(?:\?|\{{[01],\d+\}})?)"
+
+
+class Marks:
+    """Named patterns to look for together, in any case. A name may end in digits, to repeat it.
+
+    Each starts with `^` or one character, and repeats only as `?`, `{0,n}` or `{1,n}`. That
+    bounds what is withheld, and lets a pattern be rewritten to match its own beginnings.
+    """
+
+    def __init__(self, **patterns: str) -> None:
+        self.patterns = patterns
+
+    @cached_property
+    def whole(self) -> re.Pattern[str]:
+        return self._compile(self.patterns)
+
+    @cached_property
+    def begun(self) -> re.Pattern[str]:
+        """Also matches a mark that the end of the text cuts short."""
+
+        def or_end(piece: re.Match[str]) -> str:
+            return rf"(?:{piece[1]}|\Z)" if piece[1] else piece[0]
+
+        return self._compile({k: re.sub(_PIECE, or_end, v) for k, v in self.patterns.items()})
+
+    def _compile(self, patterns: dict[str, str]) -> re.Pattern[str]:
+        firsts = {re.findall(_CHARACTER, pattern)[0] for pattern in self.patterns.values()}
+        choices = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items()) or "(?!)"
+        return re.compile(f"(?={'|'.join(sorted(firsts))})(?:{choices})", re.I | re.M)
+
+
+def kind_of(found: re.Match[str]) -> str:
+    return (found.lastgroup or "").rstrip("0123456789")
+
+
+class Text:
+    """Collects scanned text, which is also shown if it has a channel."""
+
+    __slots__ = ("channel", "parts", "shown")
+
+    def __init__(self, channel: Channel | None = None) -> None:
+        self.channel = channel
+        self.parts: list[str] = []
+        self.shown = 0
+
+    def __str__(self) -> str:
+        return "".join(self.parts)
+
+
+class EndOfReasoning(Exception):
+    """An unopened `</think>`: all that was read so far was reasoning."""
+
+
+INDENT = r"[ \t　]{0,40}"
+UNTHINK = {"unthink": rf"^{INDENT}</think>{INDENT}\r?$"}
+"""Part of all marks except those inside a string."""
+
+_INK = Marks(line=rf"^{INDENT}\S", ink=r"\S")
+_NONSPACE = Marks(ink=r"\S")
+_QUOTES = {"quote1": '"(?:"")?', "quote2": "'(?:'')?"}
+QUOTE = Marks(**_QUOTES)
+_STRUCTURE = Marks(**UNTHINK, **_QUOTES, open=r"[\[{(]", close=r"[\]})]")
+_PATHS = {quote: Marks(path=DRIVE_PATH.replace("QUOTE", quote)) for quote in "\"'"}
+
+
+@cache
+def _string_body(quote: str) -> re.Pattern[str]:
+    return re.compile(STRING_BODIES[quote])
+
+
+class Scanner:
+    def __init__(self) -> None:
+        self.done = False
+        """No more text is coming, or none is wanted."""
+        self.may_be_reasoning = True
+        self._chunks: list[str] = []
+        self._size = 0
+        self._limit = MAX_REPLY + 1
+        self._buffer = "\n"  # the unread text, after one character that tells if a line starts
+        self._at = 1
+        self._marks = 0
+        self._shown: list[tuple[Channel, list[str]]] = []
+
+    @property
+    def offset(self) -> int:
+        """How much of the reply has been read."""
+        return self._size - len(self._buffer) + self._at
+
+    @property
+    def exhausted(self) -> bool:
+        return self.done and self._at == len(self._buffer)
+
+    def text(self) -> str:
+        return "".join(self._chunks)[: self._size]
+
+    def stop_at(self, limit: int) -> None:
+        """Ignore the reply from this offset on, whether or not that part has arrived."""
+        self._limit = min(limit, self._limit)
+        if (excess := self._size - self._limit) >= 0:
+            self._buffer = self._buffer[: len(self._buffer) - excess]
+            self._size -= excess
+            self.done = True
+
+    def start_line(self) -> None:
+        self._buffer, self._at = "\n" + self._buffer[self._at :], 1
+
+    def put(self, into: Text | None, piece: str) -> None:
+        """Add to a text. A thought or an answer is shown without its outer whitespace."""
+        if into is None or not piece:
+            return
+        into.parts.append(piece)
+        if (channel := into.channel) is None:
+            return
+        if channel != "text":
+            if not (ink := piece.rstrip()):
+                return
+            held = "".join(into.parts[into.shown : -1])
+            into.parts[-1:] = ink, piece[len(ink) :]
+            piece = held + ink if into.shown else ink.lstrip()
+            into.shown = len(into.parts) - 1
+        if self._shown and self._shown[-1][0] == channel:
+            self._shown[-1][1].append(piece)
+        else:
+            self._shown.append((channel, [piece]))
+
+    def until(self, marks: Marks, into: Text | None = None) -> Step[Found]:
+        """Read text up to the next mark, and past it. None at the end of the reply."""
+        while True:
+            buffer, at = self._buffer, self._at
+            found = (marks.whole if self.done else marks.begun).search(buffer, at)
+            self._at = found.start() if found else len(buffer)
+            self.put(into, buffer[at : self._at])
+            if found and (self.done or found.end() < len(buffer)):
+                self._at = found.end()
+                self._marks += 1
+                if self._marks > MAX_MARKS:
+                    raise Unreadable("too_many", limit=MAX_MARKS)
+                if found.lastgroup != "unthink":
+                    return found
+                self._unthink()
+                self.put(into, found[0])
+            elif self.done:
+                return None
+            else:
+                yield
+
+    def peek(self, marks: Marks) -> Step[Found]:
+        """The mark that comes next, if one does."""
+        while not self.done:
+            found = marks.begun.match(self._buffer, self._at)
+            if self._at < len(self._buffer) and not (found and found.end() == len(self._buffer)):
+                return found
+            yield
+        return marks.whole.match(self._buffer, self._at)
+
+    def take(self, marks: Marks, into: Text | None = None) -> Step[Found]:
+        if found := (yield from self.peek(marks)):
+            self._at = found.end()
+            self.put(into, found[0])
+        return found
+
+    def unread(self, found: re.Match[str]) -> None:
+        """Step back before the mark that was just read."""
+        self._at = found.start()
+
+    def space(self, into: Text | None = None, *, keep_indent: bool = False) -> Step[str]:
+        """Skip whitespace and return the character after it, or "" at the end of the reply."""
+        if found := (yield from self.until(_INK if keep_indent else _NONSPACE, into)):
+            self.unread(found)
+        return found[0][-1] if found else ""
+
+    def nested(self, into: Text) -> Step[None]:
+        """Read the string, or the brackets and all they hold, that must come next."""
+        closers = []
+        while found := (yield from self.until(_STRUCTURE, into)):
+            self.put(into, mark := found[0])
+            if found.lastgroup == "open":
+                closers.append("]})"["[{(".index(mark)])
+                if len(closers) > MAX_DEPTH:
+                    raise Unreadable("too_deep", limit=MAX_DEPTH)
+            elif found.lastgroup != "close":
+                yield from self._string(mark, into)
+            elif mark != (closer := closers.pop()):
+                raise Unreadable("unclosed", closer=closer)
+            if not closers:
+                return
+        raise Unreadable("unclosed", closer=closers[-1])
+
+    def _string(self, quote: str, into: Text) -> Step[None]:
+        if len(quote) == 1:
+            path = yield from self.peek(_PATHS[quote])
+            if path and is_literal_path(path[0], quote):
+                yield from self.take(_PATHS[quote], into)
+                return
+        body = _string_body(quote)
+        while True:
+            found = body.match(self._buffer, self._at)
+            assert found
+            self._at = found.end()
+            self.put(into, found[0])
+            if self._buffer.startswith(quote, self._at):
+                self._at += len(quote)
+                self.put(into, quote)
+                return
+            if self.done:
+                raise Unreadable("unclosed", closer=quote)
+            yield
+
+    def _unthink(self) -> None:
+        if self.may_be_reasoning:
+            self.may_be_reasoning = False
+            if "<think>" not in self.text()[: self.offset].lower():
+                raise EndOfReasoning
+
+    def _append(self, chunk: str) -> None:
+        self._chunks.append(chunk)
+        self._size += len(chunk)
+        self._buffer, self._at = self._buffer[self._at - 1 :] + chunk, 1
+        if self._size >= self._limit:
+            self.stop_at(self._limit)
+
+    def _drain(self) -> list[tuple[Channel, str]]:
+        shown, self._shown = self._shown, []
+        return [(channel, "".join(pieces)) for channel, pieces in shown]

@@ -1,0 +1,128 @@
+"""`xml`: tagged parts, with an action written as a call with literal arguments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from thinkact.core.messages import Call, Json
+from thinkact.core.model import ToolSpec
+from thinkact.core.protocol import Brief
+from thinkact.protocols import grammar
+from thinkact.protocols.base import TextProtocol
+from thinkact.protocols.listing import dumps
+from thinkact.protocols.literals import Literals
+from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.coercion import resolved
+from thinkact.protocols.reading.reader import CODE, OPEN_FENCE, ReplyReader, wrapper
+from thinkact.protocols.reading.scanner import UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.toolbox import from_positions, parameters
+from thinkact.protocols.wording import Unreadable
+
+_TAGS = {"thought": "<thought>", "action": "<action>", "answer": "<final_answer>"}
+_PROSE = Marks(**UNTHINK, **_TAGS, **CODE)
+_AFTER_CALL = Marks(**_PROSE.patterns, **labels.RESULTS)
+_THOUGHT_END = Marks(**UNTHINK, end="</thought>")
+_ANSWER_END = Marks(**UNTHINK, end="</final_answer>")
+_NAME_END = Marks(**UNTHINK, arguments=r"\(", end="</action>")
+_ACTION_END = Marks(**UNTHINK, end="</action>", **labels.RESULTS)
+_ANY_TAG = r"(?i)<(?=\s*+/?\s*+(?:observation|thought|action|final_answer|question)\s*+>)"
+
+
+class XmlReader(ReplyReader):
+    WRAPPER = wrapper("|".join(_TAGS.values()))
+    OBSERVATION = labels.RESULT
+    SIGN = "(<|&lt;)action>"
+
+    def read(self) -> Step[None]:
+        into: Text | None = self.lead
+        while found := (yield from self.prose(_AFTER_CALL if self.calls else _PROSE, into)):
+            self.marked, into = True, None
+            kind = kind_of(found)
+            if kind == "thought":
+                self.put(self.thought, "\n")
+                if not (yield from self.until(_THOUGHT_END, self.thought)) and not self.calls:
+                    raise Unreadable("unclosed", closer="</thought>")
+            elif kind == "action":
+                yield from self._action(self.offset - len(found[0]))
+            elif kind == "answer":
+                answer = self.begin_answer()
+                yield from self.until(_ANSWER_END, answer)
+                self.answer = str(answer)
+                return None
+            else:
+                return self.invented(found)
+        return None
+
+    def _action(self, start: int) -> Step[None]:
+        name, arguments, after = Text(), Text(), Text()
+        yield from self.space()
+        yield from self.take(OPEN_FENCE)
+        found = yield from self.until(_NAME_END, name)
+        if not found:
+            raise Unreadable("unclosed", closer="</action>")
+        self.unread(found)
+        if kind_of(found) == "arguments":
+            yield from self.nested(arguments)
+        markup = slice(start, self.offset)
+        found = yield from self.until(_ACTION_END, after)
+        if found and kind_of(found) == "observation":
+            self.unread(found)
+        if str(after).strip().strip("`*;") or (self.cut and not found):
+            raise Unreadable("one_call")
+        if labels.is_no_action(str(name)) and not self.toolbox.get(str(name)):
+            return
+        tool = self.toolbox.find(str(name))
+        self.call(tool, lambda: _arguments(tool, str(arguments) or "()"), markup)
+
+
+def _arguments(tool: ToolSpec, text: str) -> Json:
+    values, named = Literals(text).arguments()
+    names, _ = parameters(tool)
+    if len(values) == 1 and not named:
+        only = values[0]
+        if only is None or (not names and only in ("", {})):
+            return {}
+        if only and isinstance(only, dict) and only.keys() <= set(names):
+            first = resolved(tool.parameters, tool.parameters)["properties"][names[0]]
+            if resolved(first, tool.parameters).get("type") not in ("object", None):
+                return only
+    return from_positions(tool, values, named)
+
+
+class XmlProtocol(TextProtocol):
+    """`<thought>`, then `<action>tool("value", name=1)</action>` or `<final_answer>`."""
+
+    name = "xml"
+    _reader = XmlReader
+
+    def _escape(self, observation: str) -> str:
+        return re.sub(_ANY_TAG, "&lt;", observation)
+
+    def _write(self, thought: str, calls: Sequence[Call], words: dict[str, str]) -> str:
+        lines = [f"<thought>{self._escape(thought)}</thought>"] if thought else []
+        for call in calls:
+            values = ", ".join(f"{name}={dumps(value)}" for name, value in call.arguments.items())
+            lines.append(f"<action>{call.name}({values})</action>")
+        return "\n".join(lines)
+
+    def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
+        def call(tool: ToolSpec) -> str:
+            schema = resolved(tool.parameters, tool.parameters)
+            names, required = parameters(tool)
+            names.sort(key=lambda name: name not in required)
+            values = []
+            for name in names:
+                keyword = grammar.literal(f"{name}=")
+                value = grammar.value(schema["properties"][name], tool.parameters)
+                comma = '", " ' if values else ""
+                needed = name in required
+                values.append(
+                    f"{comma}{keyword}? {value}" if needed else f"({comma}{keyword} {value})?"
+                )
+            return f'{grammar.literal(f"<action>{tool.name}(")} {" ".join(values)} ")</action>"'
+
+        text = r"/([^<]|<[^\/]|<\/[^ft]|<\/f[^i]|<\/t[^h]|<\/th[^o])+/"
+        answer = text if brief.output is None else grammar.value(brief.output)
+        start = rf'("<thought>" /[^<]{{1,1000}}/ "</thought>" {grammar.GAP}?)? move'
+        return grammar.lark(start, f'"<final_answer>" {answer} "</final_answer>"', tools, call)
