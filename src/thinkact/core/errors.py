@@ -47,20 +47,27 @@ class ToolsUnsupported(ModelError):
     """The server says that this model has no native tool calling."""
 
 
-class JournalError(ThinkactError):
-    """A thread could not be read or written."""
+class StorageError(ThinkactError):
+    """A journal, a memory or a saved thread could not be read or written."""
 
 
-class ThreadBusy(JournalError):
+class ThreadBusy(ThinkactError):
     """Another run is writing to this thread."""
 
 
-class StaleThread(JournalError):
+class StaleThread(ThinkactError):
     """The journal holds events that this copy of the thread lacks."""
 
 
 class ToolError(Exception):
     """Raise from a tool to give the model exactly this message as a failed observation."""
+
+
+class OutcomeUnknown(ToolError):
+    """Raise from a tool that cannot tell whether it took effect, as after a dropped connection.
+
+    The call then counts as interrupted: unless the tool is idempotent, a repeat needs approval.
+    """
 
 
 @contextmanager

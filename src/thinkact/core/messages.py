@@ -102,7 +102,10 @@ class Message:
     raw: Raw | None = None
     written: Written | None = None
     """In a transcript, the form in which an assistant wrote. Imported messages have none."""
-    kind: Literal["said", "correction", "note", "memory"] = "said"
-    """Anything but "said" was written by the engine, in the user's or a tool's place."""
+    kind: Literal["said", "correction", "note", "memory", "system"] = "said"
+    """Who is behind it, if not its role: the engine, or an imported history's system prompt.
+
+    An unreadable reply is a "correction" too, like the messages that answer it.
+    """
     cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """Lets a model client encode a message once, however often it is sent."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import cached_property
@@ -103,4 +104,4 @@ class Tool:
         ]
         if problems:
             raise ToolError("; ".join(problems[:MAX_PROBLEMS]))
-        return arguments
+        return copy.deepcopy(arguments)  # the log's own copy must not change

@@ -1,0 +1,1 @@
+"""The `Agent`: its settings, and the four ways to run it."""

@@ -1,0 +1,68 @@
+"""From an `Agent`'s arguments to what the engine needs. A programmer's mistake fails here."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from thinkact import protocols
+from thinkact.core.errors import UsageError
+from thinkact.core.journal import Journal
+from thinkact.core.model import Model, profile_of
+from thinkact.core.protocol import Protocol
+from thinkact.engine.run import ProtocolChoice
+from thinkact.engine.store import Store
+from thinkact.journal import InMemoryJournal, open_journal
+from thinkact.tools.function import FunctionTool
+from thinkact.tools.tool import Tool
+from thinkact.tools.toolset import Toolset, marked_methods
+
+
+def choose_protocol(protocol: str | Protocol, model: Model) -> ProtocolChoice:
+    if protocol != "auto":
+        return ProtocolChoice(protocols.resolve(protocol))
+    name = profile_of(model).protocol
+    fallback = protocols.resolve("react") if name == "native" else None
+    return ProtocolChoice(protocols.resolve(name), fallback)
+
+
+def open_store(journal: str | os.PathLike[str] | Journal | Store | None) -> Store:
+    if isinstance(journal, Store):
+        return journal
+    if journal is None:
+        return Store(InMemoryJournal(), quick=True, chosen=False)
+    opened = journal if isinstance(journal, Journal) else open_journal(journal)
+    return Store(opened, quick=type(opened) is InMemoryJournal, chosen=True)
+
+
+def listed(items: Any, what: str) -> Sequence[Any]:
+    if isinstance(items, str | dict) or not isinstance(items, Iterable | None):
+        raise UsageError(f"`{what}` takes a list, as in {what}=[...], not {items!r:.60}.")
+    return tuple(items or ())
+
+
+def callables(items: Any, what: str) -> Sequence[Any]:
+    found = listed(items, what)
+    for item in found:
+        if not callable(item):
+            raise UsageError(f"`{what}` takes functions, not {item!r:.60}.")
+    return found
+
+
+def tools_of(item: object) -> Sequence[Tool]:
+    if isinstance(item, Tool):
+        return [item]
+    if isinstance(item, Toolset):
+        return item.tools()
+    if inspect.isclass(item):
+        raise UsageError(f"{item.__name__} is a class. Give an instance: {item.__name__}().")
+    if methods := marked_methods(item):
+        return methods
+    if callable(item):
+        return [FunctionTool(item)]
+    raise UsageError(
+        f"{item!r:.60} is not a tool. Give a function, a Tool, a toolset, an Agent, "
+        "or an object whose methods are marked with @tool."
+    )

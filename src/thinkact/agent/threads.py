@@ -1,0 +1,131 @@
+"""`agent.threads`: the threads in an agent's journal."""
+
+from __future__ import annotations
+
+import json
+import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from thinkact.core import codec
+from thinkact.core.errors import UsageError
+from thinkact.core.events import Failed
+from thinkact.core.journal import Head
+from thinkact.core.messages import new_id
+from thinkact.core.pauses import Pending
+from thinkact.core.state import Status
+from thinkact.core.thread import Thread, check_name
+from thinkact.engine.store import CLAIM_SECONDS, Store, check_current, head_of, records_of
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadInfo:
+    """A thread as it is listed. `threads.get(info.id)` gives the whole of it."""
+
+    id: str
+    user: str | None
+    status: Status
+    title: str
+    """The start of its first message."""
+    updated: float
+    """When its status last changed, in seconds since the epoch."""
+    pending: list[Pending]
+
+
+ThreadInfos = list[ThreadInfo]
+
+
+def _info(head: Head) -> ThreadInfo:
+    try:
+        summary = json.loads(head.summary)
+        title = summary["title"]
+        pending = [codec.adapter(Pending).validate_python(item) for item in summary["pending"]]
+    except (ValueError, LookupError, TypeError):  # one damaged thread must not hide the others
+        title, pending = "", []
+    status = typing.cast(Status, head.status)
+    return ThreadInfo(head.id, head.user, status, title, head.updated, pending)
+
+
+class Threads:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._journal = store.journal
+
+    def get(self, thread_id: str) -> Thread | None:
+        """The thread as it stands now, even while it runs; `None` if there is none."""
+        check_name(thread_id, "thread's name")
+        stored = self._journal.read(thread_id)
+        return stored and Thread._load(thread_id, stored[0].user, stored[1])
+
+    def list(
+        self, *, status: Status | None = None, user: str | None = None, limit: int | None = None
+    ) -> ThreadInfos:
+        """The latest first. "unfinished" threads are running, or were cut short."""
+        statuses = typing.get_args(Status)
+        if status not in (None, *statuses):
+            raise UsageError(f"A status is one of {', '.join(statuses)}; not {status!r}.")
+        if limit is not None and limit < 0:
+            raise UsageError(f"The limit must be 0 or more, not {limit}.")
+        if user is not None:
+            check_name(user, "user")
+        return [_info(head) for head in self._journal.heads(status=status, user=user, limit=limit)]
+
+    def add(self, thread: Thread) -> None:
+        """Save a fork or an imported thread without running it. Doing so twice adds nothing."""
+        with self._claimed(thread.id) as token:
+            head, records = self._journal.read(thread.id) or (None, [])
+            check_current(thread, records)
+            if head and head.user != thread.user:
+                raise UsageError(f"Another user has a thread named {thread.id!r}. Add a fork.")
+            self._save(thread, token, len(records))
+
+    def cancel(self, thread_id: str) -> bool:
+        """Stop a run in any process, within seconds. Returns whether one was unfinished."""
+        with self._claimed(thread_id, force=True) as token:
+            if running := self._store.holder(thread_id):
+                running.lose()
+            thread = self.get(thread_id)
+            if thread is None or thread.status != "unfinished":
+                return False
+            thread._append(Failed("cancelled", thread_id=thread_id))
+            self._save(thread, token, len(thread._events) - 1)
+            return True
+
+    def delete(self, thread_id: str) -> bool:
+        """Returns whether there was such a thread. Raises `ThreadBusy` if it is running."""
+        with self._claimed(thread_id) as token:
+            existed = self._journal.read(thread_id, 2**31 - 1) is not None
+            self._journal.delete(thread_id, token)
+            return existed
+
+    async def aget(self, thread_id: str) -> Thread | None:
+        return await self._store.call(lambda: self.get(thread_id))
+
+    async def alist(
+        self, *, status: Status | None = None, user: str | None = None, limit: int | None = None
+    ) -> ThreadInfos:
+        return await self._store.call(lambda: self.list(status=status, user=user, limit=limit))
+
+    async def aadd(self, thread: Thread) -> None:
+        await self._store.call(lambda: self.add(thread))
+
+    async def acancel(self, thread_id: str) -> bool:
+        return await self._store.call(lambda: self.cancel(thread_id))
+
+    async def adelete(self, thread_id: str) -> bool:
+        return await self._store.call(lambda: self.delete(thread_id))
+
+    def _save(self, thread: Thread, token: str, start: int) -> None:
+        if records := records_of(thread, start):
+            self._journal.append(thread.id, token, start, records, head_of(thread))
+
+    @contextmanager
+    def _claimed(self, thread_id: str, *, force: bool = False) -> Iterator[str]:
+        check_name(thread_id, "thread's name")
+        token = new_id()
+        self._journal.claim(thread_id, token, CLAIM_SECONDS, force=force)
+        try:
+            yield token
+        finally:
+            self._journal.release(thread_id, token)

@@ -1,0 +1,193 @@
+"""Everything that happens in a run. A thread is a list of these, less the three passing ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from time import time as now
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from thinkact.core.limits import Reason
+from thinkact.core.messages import Call, Image, Json, Raw, Usage, Written
+from thinkact.core.model import Finish, WireCall
+from thinkact.core.pauses import Pending
+from thinkact.core.protocol import Channel
+
+if TYPE_CHECKING:
+    from thinkact.core.result import Result
+
+Outcome = Literal["ok", "error", "denied", "skipped", "unknown"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Stored:
+    thread_id: str
+    """A sub-agent's is its parent's, a slash, and the id of the call that started it."""
+    time: float = field(default_factory=lambda: round(now(), 3))
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage(_Stored):
+    type: ClassVar[Literal["message"]] = "message"
+    text: str
+    images: tuple[Image, ...] = ()
+    request_id: str | None = None
+    answers: str | None = None
+    """The id of the pending question that this replies to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Replied(_Stored):
+    """One step: the model's thought, and the calls that it asks for."""
+
+    type: ClassVar[Literal["reply"]] = "reply"
+    thought: str = ""
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    """What a thinking model sent apart from its text."""
+    written: Written | None = None
+    raw: Raw | None = None
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable(_Stored):
+    """The reply just before could not be used, and the model is told the `problem`."""
+
+    type: ClassVar[Literal["unreadable"]] = "unreadable"
+    problem: str
+    calls: tuple[WireCall, ...] = ()
+    finish: Finish = "stop"
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted(_Stored):
+    """Durable before the tool runs, so a start with no finish marks an interrupted call."""
+
+    type: ClassVar[Literal["call_started"]] = "call_started"
+    call: Call
+    repeats: str | None = None
+    """The id of an earlier call like this one, whose outcome is unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallFinished(_Stored):
+    """Every call gets exactly one of these, whether or not it ran."""
+
+    type: ClassVar[Literal["call_finished"]] = "call_finished"
+    call: Call
+    output: str
+    outcome: Outcome = "ok"
+    images: tuple[Image, ...] = ()
+    seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Paused(_Stored):
+    type: ClassVar[Literal["paused"]] = "paused"
+    pending: Pending
+
+
+@dataclass(frozen=True, slots=True)
+class Decided(_Stored):
+    type: ClassVar[Literal["decided"]] = "decided"
+    pending_id: str
+    verdict: Literal["approve", "deny", "provide"]
+    by: str | None = None
+    arguments: Json | None = None
+    """An approver's edit."""
+    text: str = ""
+    """The reason for a denial, or the value provided."""
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Noted(_Stored):
+    """Words for the model that are neither the user's nor a tool's."""
+
+    type: ClassVar[Literal["note"]] = "note"
+    text: str
+    kind: Literal["note", "memory", "system"] = "note"
+
+
+@dataclass(frozen=True, slots=True)
+class Compacted(_Stored):
+    """From here on the model sees `summary` in place of the first `messages` messages."""
+
+    type: ClassVar[Literal["compacted"]] = "compacted"
+    summary: str
+    messages: int
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True, slots=True)
+class LimitReached(_Stored):
+    """The model has one reply left."""
+
+    type: ClassVar[Literal["limit"]] = "limit"
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Answered(_Stored):
+    """The end of a turn."""
+
+    type: ClassVar[Literal["answer"]] = "answer"
+    answer: str
+    fallback: bool = False
+    """True when the model had no answer at a limit, and these are the engine's words."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed(_Stored):
+    """The run stopped on an error, or on `threads.cancel`. The thread can carry on."""
+
+    type: ClassVar[Literal["failed"]] = "failed"
+    error: str
+    """The exception's class name, or "cancelled"."""
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """Text as it arrives. The channel is "text" while it could be a thought or the answer."""
+
+    type: ClassVar[Literal["delta"]] = "delta"
+    channel: Channel
+    text: str
+    thread_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying:
+    """Drop the deltas of the reply so far."""
+
+    type: ClassVar[Literal["retrying"]] = "retrying"
+    reason: str
+    thread_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The last event of a run."""
+
+    type: ClassVar[Literal["done"]] = "done"
+    result: Result[Any]
+    thread_id: str = ""
+
+
+StoredEvent = (
+    UserMessage
+    | Replied
+    | Unreadable
+    | CallStarted
+    | CallFinished
+    | Paused
+    | Decided
+    | Noted
+    | Compacted
+    | LimitReached
+    | Answered
+    | Failed
+)
+Event = StoredEvent | Delta | Retrying | Done

@@ -1,0 +1,44 @@
+"""What a run can wait for, and the decisions that end the wait."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from thinkact.core.messages import Call, Json, new_id
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A question for the user, a call to approve, or a call that the caller runs."""
+
+    kind: Literal["question", "approval", "external"]
+    question: str
+    call: Call
+    id: str = field(default_factory=new_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Approve:
+    """Let a call run. `arguments` replaces the model's."""
+
+    arguments: Json | None = None
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Deny:
+    """Refuse a call or a question. The model is given the reason."""
+
+    reason: str = ""
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Provide:
+    """Give an external call's result, or a question's answer."""
+
+    value: Any
+
+
+Decision = Approve | Deny | Provide

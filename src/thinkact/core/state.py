@@ -1,0 +1,251 @@
+"""A thread's state: a fold over its events, kept up as each one arrives."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from thinkact.core import events as ev
+from thinkact.core.language import Language, language_of
+from thinkact.core.limits import Reason
+from thinkact.core.messages import Call, Message, Usage
+from thinkact.core.pauses import Pending
+from thinkact.core.wording import say
+
+Status = Literal["unfinished", "waiting", "answered", "limit", "failed", "cancelled"]
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """A call of the latest reply, until all of that reply's calls have finished."""
+
+    asked: Call
+    call: Call
+    """As it will run: `asked`, with an approver's edit."""
+    attempts: int = 0
+    """How often the tool may have been entered."""
+    repeats: str | None = None
+    pending: Pending | None = None
+    approved: bool = False
+    verdict: ev.Decided | None = None
+    """A denial or a provided value, which takes the place of running."""
+    result: ev.CallFinished | None = None
+    child: State | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """From a user's message to the answer, across any pauses."""
+
+    task: Message | None = None
+    position: int = 0
+    """The task's place in the transcript."""
+    memory: str = ""
+    language: Language = "en"
+    steps: int = 0
+    usage: Usage = field(default_factory=Usage)
+    unreadable: int = 0
+    """Unreadable replies in a row."""
+    repeats: int = 0
+    """How often the latest step has come round again since anything new happened."""
+    limit: Reason | None = None
+    end: ev.Answered | None = None
+    _seen: set[int] = field(default_factory=set)
+    _again: Counter[int] = field(default_factory=Counter)
+
+    def note_step(self, fingerprint: int) -> None:
+        """Counting every stale step, not just the last, catches cycles of any length."""
+        if fingerprint in self._seen:
+            self._again[fingerprint] += 1
+        else:
+            self._seen.add(fingerprint)
+            self._again.clear()
+        self.repeats = self._again[fingerprint]
+
+
+class State:
+    def __init__(self, thread_id: str, parent: State | None = None) -> None:
+        self.id = thread_id
+        self.messages: list[Message] = []
+        self.turn = Turn()
+        self.jobs: dict[str, Job] = {}
+        self.held: list[Message] = []
+        """What the user said while calls were open. The model reads it after their results."""
+        self.title = ""
+        self.language: Language = "en"
+        """Of the first message: the prompt's prefix must not change with later ones."""
+        self.compacted: ev.Compacted | None = None
+        self.pinned: Message | None = None
+        """The task of the turn in which the summary was made, if the summary reaches past it."""
+        self.rewritten = 0
+        """How many messages there were when the prompt's prefix last changed."""
+        self.last: ev.StoredEvent | None = None
+        self.requests: dict[str, Turn] = {}
+        # Shared with sub-agents, since a new sub-agent could repeat an old one's call.
+        self.unsure: dict[str, tuple[Call, Call]] = parent.unsure if parent else {}
+        """Calls with an unknown outcome, by id: as asked and as run."""
+        self.decided: dict[str, str] = parent.decided if parent else {}
+
+    def open_jobs(self) -> Iterator[tuple[State, Job]]:
+        """The unfinished calls here and in sub-agents, each with the state that owns it."""
+        for job in self.jobs.values():
+            if job.result is None:
+                yield self, job
+                if job.child:
+                    yield from job.child.open_jobs()
+
+    @property
+    def pending(self) -> list[Pending]:
+        return [job.pending for _, job in self.open_jobs() if job.pending]
+
+    @property
+    def status(self) -> Status:
+        if self.turn.end:
+            return "limit" if self.turn.limit else "answered"
+        if self.pending:
+            return "waiting"
+        if isinstance(self.last, ev.Failed):
+            return "cancelled" if self.last.error == "cancelled" else "failed"
+        return "unfinished"
+
+    def apply(self, event: ev.StoredEvent) -> None:
+        if event.thread_id == self.id:
+            self._apply_own(event)
+        else:
+            call_id = event.thread_id[len(self.id) + 1 :].partition("/")[0]
+            job = self.jobs[call_id]
+            job.child = job.child or State(f"{self.id}/{call_id}", self)
+            job.child.apply(event)
+        if isinstance(event, ev.Replied | ev.Compacted):
+            self.turn.usage += event.usage
+        elif isinstance(event, ev.UserMessage) and event.request_id:
+            self.requests[event.request_id] = self.turn
+        self.last = event
+
+    def _apply_own(self, event: ev.StoredEvent) -> None:
+        match event:
+            case ev.Replied():
+                self._replied(event)
+            case ev.CallStarted():
+                job = self.jobs[event.call.id]
+                job.attempts += 1
+                job.repeats = event.repeats
+            case ev.CallFinished():
+                self._finished(event)
+            case ev.UserMessage():
+                self._heard(event)
+            case ev.Answered():
+                self._answered(event)
+            case ev.Unreadable():
+                self._unreadable(event)
+            case ev.Paused():
+                job = self.jobs[event.pending.call.id]
+                job.pending = event.pending
+                # A pause after a start comes from in front of the tool, which was not entered.
+                job.attempts = max(job.attempts - 1, 0)
+            case ev.Decided():
+                self._decided(event)
+            case ev.Noted():
+                self.messages.append(Message("user", event.text, kind=event.kind))
+            case ev.LimitReached():
+                self.turn.limit = event.reason
+                language = self.turn.language
+                notice = say(language, "last_reply", limit=say(language, event.reason))
+                self.messages.append(Message("user", notice, kind="note"))
+            case ev.Compacted():
+                self.compacted = event
+                self.pinned = self.turn.task if self.turn.position < event.messages else None
+                self.rewritten = len(self.messages)
+
+    def _heard(self, event: ev.UserMessage) -> None:
+        if event.answers:
+            text, images = event.text, event.images
+            self._decided(
+                ev.Decided(event.answers, "provide", text=text, images=images, thread_id=self.id)
+            )
+            return
+        message = Message("user", event.text, images=event.images)
+        if self.jobs:
+            self.held.append(message)
+            return
+        language = language_of(event.text)
+        if self.turn.task is None:
+            self.title, self.language = " ".join(event.text[:80].split()), language
+        recalled = self.last if isinstance(self.last, ev.Noted) else None
+        memory = recalled.text if recalled and recalled.kind == "memory" else ""
+        self.turn = Turn(message, len(self.messages), memory, language)
+        self.messages.append(message)
+
+    def _replied(self, event: ev.Replied) -> None:
+        if self.jobs:
+            raise ValueError("a reply comes before the results of the last one's calls")
+        self.turn.steps += 1
+        self.turn.end = None
+        if event.calls:
+            self.turn.unreadable = 0
+        self.jobs = {call.id: Job(call, call) for call in event.calls}
+        self.messages.append(
+            Message("assistant", event.thought, event.calls, raw=event.raw, written=event.written)
+        )
+
+    def _answered(self, event: ev.Answered) -> None:
+        self.turn.end = event
+        reply = self.messages.pop() if isinstance(self.last, ev.Replied) else Message("assistant")
+        self.messages.append(replace(reply, content=event.answer))
+
+    def _unreadable(self, event: ev.Unreadable) -> None:
+        """Providers insist on a result for each native call, even a broken one."""
+        self.turn.unreadable += 1
+        calls = tuple(
+            Call(wire.name, {}, f"{len(self.messages):012x}{index:04x}", wire.id)
+            for index, wire in enumerate(event.calls)
+        )
+        self.messages[-1] = replace(self.messages[-1], calls=calls, kind="correction")
+        self.messages += [
+            Message("tool", event.problem, call=call, failed=True, kind="correction")
+            for call in calls
+        ] or [Message("user", event.problem, kind="correction")]
+
+    def _decided(self, event: ev.Decided) -> None:
+        jobs = {job.pending.id: job for job in self.jobs.values() if job.pending}
+        job = jobs[event.pending_id]
+        job.pending = None
+        self.decided[event.pending_id] = event.verdict
+        if event.verdict != "approve":
+            job.verdict = event
+            return
+        job.approved = True
+        if event.arguments is not None:
+            job.call = replace(job.call, arguments=event.arguments)
+
+    def _finished(self, event: ev.CallFinished) -> None:
+        job = self.jobs[event.call.id]
+        if job.result:
+            raise ValueError("a call has two results")
+        job.result, job.pending = event, None
+        if event.outcome == "unknown":
+            inner = [j for _, j in job.child.open_jobs() if j.attempts] if job.child else []
+            for cut in (job, *inner):
+                self.unsure.setdefault(cut.repeats or cut.call.id, (cut.asked, cut.call))
+        elif event.outcome == "ok" and job.repeats:
+            self.unsure.pop(job.repeats, None)
+        if all(job.result for job in self.jobs.values()):
+            self._close_step()
+
+    def _close_step(self) -> None:
+        """Results enter the transcript in the order of the calls, however they finished."""
+        step = []
+        for job in self.jobs.values():
+            call, result = job.asked, job.result
+            assert result
+            failed = result.outcome != "ok"
+            self.messages.append(
+                Message("tool", result.output, call=call, failed=failed, images=result.images)
+            )
+            step.append((call.name, json.dumps(call.arguments, sort_keys=True), result.output))
+        self.turn.note_step(hash(frozenset(step)))
+        self.messages += self.held
+        self.jobs, self.held = {}, []

@@ -1,0 +1,188 @@
+"""A conversation as an append-only list of events."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from thinkact.core import codec, openai_form
+from thinkact.core import events as ev
+from thinkact.core.errors import StorageError, UsageError
+from thinkact.core.messages import Json, new_id
+from thinkact.core.pauses import Pending
+from thinkact.core.state import State, Status
+
+MAX_NAME = 256
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def check_name(name: object, what: str) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and _is_plain(name)):
+        raise UsageError(
+            f"A {what} must be a string of 1 to {MAX_NAME} characters, with no control "
+            f"characters, not {name!r:.60}."
+        )
+
+
+def _is_plain(name: str) -> bool:
+    return not any(c < " " or "\ud800" <= c <= "\udfff" for c in name)
+
+
+class Thread:
+    """A run adds to the thread that it is given. Use `fork` to keep a copy as it is."""
+
+    def __init__(self, id: str | None = None, *, user: str | None = None) -> None:  # noqa: A002
+        if id is not None:
+            check_name(id, "thread's name")
+        if user is not None:
+            check_name(user, "user")
+        self._user = user
+        self._events: list[ev.StoredEvent] = []
+        self._state = State(id or os.urandom(12).hex())
+
+    def __repr__(self) -> str:
+        return f"<Thread {self.id!r}: {self.status}, {len(self._events)} events>"
+
+    @property
+    def id(self) -> str:
+        return self._state.id
+
+    @property
+    def user(self) -> str | None:
+        return self._user
+
+    @property
+    def status(self) -> Status:
+        return self._state.status
+
+    @property
+    def events(self) -> list[ev.StoredEvent]:
+        """Everything that happened, in sub-agents too."""
+        return list(self._events)
+
+    @property
+    def pending(self) -> list[Pending]:
+        return self._state.pending
+
+    @property
+    def messages(self) -> list[Json]:
+        """The transcript in OpenAI's form, with a result for every call."""
+        return openai_form.to_messages(self._state)
+
+    def fork(self, step: int | None = None, *, id: str | None = None) -> Thread:  # noqa: A002
+        """A new thread with this one's first `step` replies and their results, or with all.
+
+        A call that has not finished keeps no decision, and waits under a new id.
+        """
+        steps = [
+            index
+            for index, event in enumerate(self._events)
+            if isinstance(event, ev.Replied) and event.thread_id == self.id
+        ]
+        if step is not None and not 0 <= step <= len(steps):
+            raise UsageError(f"This thread has {len(steps)} steps: fork at 0 to {len(steps)}.")
+        kept = self._events if step is None else self._events[: self._end_of(step, steps)]
+        fork = Thread(id, user=self.user)
+        for event in _undecided(kept):
+            fork._append(replace(event, thread_id=fork.id + event.thread_id[len(self.id) :]))
+        return fork
+
+    def _end_of(self, step: int, steps: list[int]) -> int:
+        """A step ends with its answer, or else with whatever led the model to its next reply."""
+        end = steps[step] if step < len(steps) else len(self._events)
+        for index in range(steps[step - 1] if step else end, end):
+            event = self._events[index]
+            if event.thread_id == self.id and isinstance(event, ev.Answered):
+                return index + 1
+        while end and isinstance(self._events[end - 1], ev.LimitReached | ev.Failed):
+            end -= 1
+        return end
+
+    def to_json(self) -> str:
+        events = [codec.to_record(event, self.id) for event in self._events]
+        return codec.dumps({"v": codec.FORMAT, "id": self.id, "user": self.user, "events": events})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Thread:
+        try:
+            saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+            codec.check_format(saved.get("v"), "This saved thread")
+            return cls._load(saved["id"], saved["user"], saved["events"])
+        except _DAMAGE as error:
+            raise StorageError(
+                f"This is not a thread from `to_json`, or it is damaged: {_describe(error)}."
+            ) from error
+
+    @classmethod
+    def from_messages(
+        cls,
+        messages: Iterable[Mapping[str, Any]],
+        *,
+        id: str | None = None,  # noqa: A002
+        user: str | None = None,
+    ) -> Thread:
+        """Import a history in OpenAI's Chat Completions form. Its calls never run."""
+        thread = cls(id, user=user)
+        for event in openai_form.to_events(messages, thread._state):
+            thread._append(event)
+        return thread
+
+    @classmethod
+    def _load(cls, thread_id: str, user: str | None, records: Iterable[Json | str]) -> Thread:
+        thread = cls(thread_id, user=user)
+        for position, record in enumerate(records):
+            event = cls._event_of(record, thread_id, position)
+            try:
+                thread._append(event)
+            except _DAMAGE as error:
+                raise _damaged(thread_id, position, error) from error
+        return thread
+
+    @staticmethod
+    def _event_of(record: Json | str, thread_id: str, position: int) -> ev.StoredEvent:
+        try:
+            fields = json.loads(record) if isinstance(record, str) else record
+            return codec.from_record(fields, thread_id)
+        except _DAMAGE as error:
+            raise _damaged(thread_id, position, error) from error
+
+    def _append(self, event: ev.StoredEvent) -> None:
+        self._state.apply(event)
+        self._events.append(event)
+
+    def _truncate(self, length: int) -> None:
+        events, self._events, self._state = self._events[:length], [], State(self.id)
+        for event in events:
+            self._append(event)
+
+
+def _damaged(thread_id: str, position: int, error: Exception) -> StorageError:
+    return StorageError(
+        f"Record {position} of thread {thread_id!r} is damaged: {_describe(error)}. "
+        "Restore the thread from a backup, or delete it."
+    )
+
+
+def _describe(error: Exception) -> str:
+    return f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+
+
+def _undecided(events: list[ev.StoredEvent]) -> Iterable[ev.StoredEvent]:
+    """The events, with each unfinished call back at its first pause."""
+    finished = {event.call.id for event in events if isinstance(event, ev.CallFinished)}
+    reopened: set[str] = set()
+    waiting: set[str] = set()
+    for event in events:
+        if isinstance(event, ev.Paused) and event.pending.call.id not in finished:
+            reopened.add(event.pending.id)
+            repeat = event.pending.call.id in waiting
+            waiting.add(event.pending.call.id)
+            if not repeat:
+                yield replace(event, pending=replace(event.pending, id=new_id()))
+        elif isinstance(event, ev.Decided) and event.pending_id in reopened:
+            continue
+        elif not (isinstance(event, ev.UserMessage) and event.answers in reopened):
+            yield event

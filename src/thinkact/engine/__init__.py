@@ -1,0 +1,1 @@
+"""The loop, and the I/O behind each of its moves."""

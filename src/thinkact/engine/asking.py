@@ -1,0 +1,214 @@
+"""The move that asks the model: stream its reply, read it, and record what it came to."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from thinkact.core import events as ev
+from thinkact.core.errors import (
+    ContextOverflow,
+    ModelError,
+    ThinkactError,
+    ToolError,
+    ToolsUnsupported,
+)
+from thinkact.core.language import estimate_tokens
+from thinkact.core.messages import Call, Usage, Written
+from thinkact.core.model import Completion, Reasoning, Request, Restart
+from thinkact.core.protocol import Answer, Channel, Correction, Reading
+from thinkact.core.wording import say
+from thinkact.engine.prompt import Prompt
+from thinkact.engine.run import Run
+
+MAX_OVERFLOWS = 3
+MIN_SECONDS_FOR_LAST_REPLY = 10.0
+
+logger = logging.getLogger("thinkact")
+
+
+async def ask(run: Run, prompt: Prompt, last: bool) -> None:
+    """Records nothing if the time runs out first, which the next move then sees."""
+    reply = _Reply(run, prompt)
+    deadline = run.deadline
+    if last and deadline is not None:
+        grace = max(run.setup.limits.seconds or 0, MIN_SECONDS_FOR_LAST_REPLY)
+        deadline = max(deadline, asyncio.get_running_loop().time() + grace)
+    try:
+        async with asyncio.timeout_at(deadline):
+            reading = await reply.obtain(last)
+    except (TimeoutError, ModelError) as error:
+        if isinstance(error, ModelError) and not last:
+            raise
+        await reply.retract(str(error) or "the time ran out")
+        if last:
+            logger.warning("The model gave no last reply: %s", str(error) or "the time ran out")
+            await reply.fall_back()
+        return
+    if last:
+        await reply.conclude_last(reading)
+    else:
+        await reply.conclude(reading)
+
+
+class _Reply:
+    def __init__(self, run: Run, prompt: Prompt) -> None:
+        self._run = run
+        self._prompt = prompt
+        self._id = run.state.id
+        self._answer: list[str] = []
+        """What has gone out on the answer channel."""
+        self._shown = False
+
+    async def obtain(self, last: bool) -> Reading:
+        prompt, setup, overflows = self._prompt, self._run.setup, 0
+        try:
+            while True:
+                try:
+                    return await self._listen(await prompt.request(last))
+                except ContextOverflow as error:
+                    await self.retract(str(error))
+                    overflows += 1
+                    if overflows > MAX_OVERFLOWS or not await prompt.shrink():
+                        raise
+                except ToolsUnsupported:
+                    if not (
+                        prompt.protocol and setup.protocol.give_up(prompt.protocol, setup.model)
+                    ):
+                        raise
+        except TimeoutError as error:  # not the turn's own, which arrives here as a cancel
+            raise ModelError(f"The model timed out. {error}".strip()) from error
+
+    async def _listen(self, request: Request) -> Reading:
+        prompt, heard = self._prompt, self._run.log.heard
+        reader = prompt.dialect.reader(prompt.view)
+        self._started, self._completion, self._length = time.monotonic(), Completion(), 0
+        self._reasoning: list[str] = []
+        try:
+            async with aclosing(self._run.setup.model.stream(request)) as pieces:
+                async for piece in pieces:
+                    if isinstance(piece, str):
+                        self._length += len(piece)
+                        shown = reader.feed(piece)
+                        if heard:
+                            for channel, text in shown:
+                                await self._show(channel, text)
+                        if reader.done:
+                            break
+                    elif isinstance(piece, Completion):
+                        self._completion = piece
+                    elif isinstance(piece, Reasoning):
+                        self._reasoning.append(piece.text)
+                        await self._show("thought", piece.text)
+                    elif isinstance(piece, Restart):
+                        reader = prompt.dialect.reader(prompt.view)
+                        self._reasoning, self._length = [], 0
+                        await self.retract(piece.reason, always=True)
+        except (ThinkactError, TimeoutError):
+            raise
+        except Exception as error:
+            raise ModelError(f"The model failed: {type(error).__name__}: {error}") from error
+        return reader.finish(self._completion)
+
+    async def _show(self, channel: Channel, text: str) -> None:
+        if not (text and self._run.log.heard):
+            return
+        if channel == "answer":
+            self._answer.append(text)
+            if self._run.parent:
+                channel = "text"
+        self._shown = True
+        await self._run.log.emit(ev.Delta(channel, text, self._id))
+
+    async def retract(self, reason: str, *, always: bool = False) -> None:
+        if self._shown or always:
+            self._answer, self._shown = [], False
+            await self._run.log.emit(ev.Retrying(reason, self._id))
+
+    async def _show_answer(self, answer: str) -> None:
+        """Whatever the reader gave out, the answer deltas must add up to the answer."""
+        if not answer.startswith("".join(self._answer)):
+            await self.retract("that was not the answer")
+        if self._answer or not self._run.parent:
+            await self._show("answer", answer[sum(map(len, self._answer)) :])
+
+    def _replied(self, reading: Reading | None, calls: tuple[Call, ...] = ()) -> ev.Replied:
+        """Without a reading, only the cost of the reply is kept."""
+        reasoning, usage = "".join(self._reasoning), self._completion.usage
+        if usage:
+            self._prompt.calibrate(usage.input_tokens)
+        else:
+            wired = "".join(call.arguments for call in self._completion.calls)
+            text = (reading.written if reading else " " * self._length) + reasoning + wired
+            usage = Usage(self._prompt.tokens, estimate_tokens(text))
+        seconds = round(time.monotonic() - self._started, 3)
+        if reading is None or self._prompt.protocol is None:
+            return ev.Replied(usage=usage, seconds=seconds, thread_id=self._id)
+        written = Written(self._prompt.protocol.name, reading.written)
+        raw = self._completion.raw
+        return ev.Replied(
+            reading.thought, calls, reasoning, written, raw, usage, seconds, thread_id=self._id
+        )
+
+    async def conclude(self, reading: Reading) -> None:
+        outcome, log = reading.outcome, self._run.log
+        if isinstance(outcome, Answer):
+            if not (problem := await self._check_answer(outcome.text)):
+                await self._show_answer(outcome.text)
+                log.record(self._replied(reading), ev.Answered(outcome.text, thread_id=self._id))
+                return
+        elif isinstance(outcome, Correction):
+            problem = outcome.problem
+        else:
+            problem = self._check_calls(outcome)
+        if self._answer:
+            await self.retract(problem or "that was not the answer")
+        if problem:
+            wired, finish = self._completion.calls, self._completion.finish
+            unreadable = ev.Unreadable(problem, wired, finish, thread_id=self._id)
+            log.record(self._replied(reading), unreadable)
+        elif isinstance(outcome, tuple):
+            log.record(self._replied(reading, outcome))
+
+    async def conclude_last(self, reading: Reading) -> None:
+        """At a limit any answer stands, though it may not be a valid output."""
+        if not isinstance(reading.outcome, Answer):
+            await self.fall_back(self._replied(None))
+            return
+        answer = reading.outcome.text
+        await self._check_answer(answer)
+        await self._show_answer(answer)
+        self._run.log.record(self._replied(reading), ev.Answered(answer, thread_id=self._id))
+
+    async def fall_back(self, *replied: ev.Replied) -> None:
+        turn = self._run.state.turn
+        answer = say(turn.language, "fallback", limit=say(turn.language, turn.limit or "steps"))
+        await self._show_answer(answer)
+        self._run.log.record(*replied, ev.Answered(answer, fallback=True, thread_id=self._id))
+
+    async def _check_answer(self, text: str) -> str | None:
+        run = self._run
+        if run.setup.read_output is None:
+            return None
+        try:
+            run.output = (await run.host.call(run.setup.read_output, text, run.context),)
+        except ValueError as error:
+            return say(run.state.turn.language, "bad_answer", problem=error)
+        return None
+
+    def _check_calls(self, calls: Sequence[Call]) -> str | None:
+        """Before anything runs, so that nobody is asked to approve a call that cannot."""
+        run = self._run
+        for call in calls:
+            try:
+                if tool := run.catalog.tools.get(call.name):
+                    tool._bind(call.arguments, run.context)
+            except Exception as error:
+                problem = error if isinstance(error, ToolError) else repr(error)
+                return say(
+                    run.state.turn.language, "bad_arguments", name=call.name, problem=problem
+                )
+        return None

@@ -1,0 +1,195 @@
+"""One call of `run`, from claiming the thread to its result."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from thinkact.core import events as ev
+from thinkact.core.errors import ThinkactError, UsageError
+from thinkact.core.journal import Head, busy, lost
+from thinkact.core.pauses import Decision
+from thinkact.core.result import Result
+from thinkact.core.state import Turn
+from thinkact.core.thread import Thread, check_name
+from thinkact.engine.admission import Content, admit
+from thinkact.engine.depth import one_deeper
+from thinkact.engine.host import Host
+from thinkact.engine.log import Log
+from thinkact.engine.loop import drive
+from thinkact.engine.run import Run, Setup
+from thinkact.engine.store import Claim, Store, check_current
+from thinkact.tools.context import Context
+
+_running: dict[int, object] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """The arguments of `run`."""
+
+    message: Content | None
+    thread: str | Thread | None
+    decisions: Mapping[str, Decision] | None
+    user: str | None
+    deps: Any
+    request_id: str | None
+
+
+class Execution:
+    def __init__(self, setup: Setup, store: Store, order: Order, host: Host) -> None:
+        self._setup = setup
+        self._store = store
+        self._order = order
+        self._host = host
+        self._log: Log | None = None
+        self._tenure: asyncio.Timeout | None = None
+
+    async def result(self) -> Result[Any]:
+        thread = self._thread()
+        try:
+            with one_deeper(), _sole_run_of(thread):
+                run, result = await self._under_claim(thread)
+        except ThinkactError as error:
+            given = self._order.thread if isinstance(self._order.thread, Thread) else None
+            error.thread = self._log.thread if self._log else given
+            raise
+        # The claim has ended, so whoever reads this event can run the thread again at once.
+        if run.log.heard:
+            await run.log.emit(ev.Done(result, thread.id))
+        return result
+
+    def _thread(self) -> Thread:
+        """The thread that was given, or an empty one with the right id."""
+        order = self._order
+        if order.request_id is not None:
+            check_name(order.request_id, "request_id")
+        if order.decisions is not None and not isinstance(order.decisions, Mapping):
+            raise UsageError("`decisions` maps ids to decisions, as in {pending.id: Approve()}.")
+        if isinstance(order.thread, Thread):
+            return order.thread
+        if order.thread is None and order.message is None:
+            raise UsageError("Give a message, or the thread to carry on.")
+        if order.thread is None and order.request_id and self._store.chosen:
+            # A repeated first request must find the thread that it made.
+            named = f"{order.user or ''}\n{order.request_id}".encode(errors="replace")
+            return Thread(hashlib.sha256(named).hexdigest()[:24], user=order.user)
+        return Thread(order.thread, user=order.user)
+
+    def _is_journalled(self, thread: Thread) -> bool:
+        given, store = self._order.thread, self._store
+        if store.chosen or isinstance(given, str):
+            return True
+        return given is not None and store.journal.read(thread.id, len(thread._events)) is not None
+
+    async def _under_claim(self, thread: Thread) -> tuple[Run, Result[Any]]:
+        if not self._is_journalled(thread):
+            return await self._carry_out(Log(thread, self._host, None, 0))
+        claim = Claim(self._store, thread.id, self._stop)
+        try:
+            thread, saved = await claim.take(lambda stored: self._load(thread, stored))
+            # Losing the claim cancels the run, by way of a timeout that is otherwise never due.
+            async with asyncio.timeout(None) as self._tenure:
+                return await self._carry_out(Log(thread, self._host, claim, saved))
+        except TimeoutError:
+            raise lost(thread.id) from None
+        finally:
+            self._tenure = None
+            await claim.release(patience=1 if self._log and self._log.failure else None)
+
+    def _stop(self) -> None:
+        if self._tenure and not self._tenure.expired():
+            self._tenure.reschedule(0)
+
+    def _load(self, thread: Thread, stored: tuple[Head, list[str]] | None) -> tuple[Thread, int]:
+        if stored is None:
+            return thread, 0
+        head, records = stored
+        if thread is not self._order.thread:
+            return Thread._load(head.id, head.user, records), len(records)
+        _check_user(thread, head.user, fixed=True)
+        check_current(thread, records)
+        return thread, len(records)
+
+    async def _carry_out(self, log: Log) -> tuple[Run, Result[Any]]:
+        order, thread = self._order, log.thread
+        if order.user is not None and not (thread.user or thread._events):
+            check_name(order.user, "user")
+            thread._user = order.user
+        _check_user(thread, order.user, fixed=False)
+        self._log = log
+        context = Context(order.deps, thread.user, thread.id)
+        run = Run(self._setup, thread._state, log, self._host, context)
+        turn = run.state.requests.get(order.request_id or "", run.state.turn)
+        if turn is not run.state.turn:
+            return run, await _result(run, turn, replayed=True)
+        await admit(run, order.message, order.decisions or {}, order.request_id)
+        ended = run.state.turn.end is not None
+        try:
+            await drive(run)
+            return run, await _result(run, run.state.turn, replayed=ended)
+        except asyncio.CancelledError:
+            with suppress(ThinkactError):
+                await log.save()  # results that came in just before
+            raise
+        except ThinkactError as error:
+            await _report(log, error)
+            raise
+        except Exception as cause:
+            failure = ThinkactError(f"The run failed: {type(cause).__name__}: {cause}")
+            await _report(log, failure)
+            raise failure from cause
+
+
+@contextmanager
+def _sole_run_of(thread: Thread) -> Iterator[None]:
+    """A `Thread` object has one writer, with or without a journal."""
+    mine = object()
+    if _running.setdefault(id(thread), mine) is not mine:
+        raise busy(thread.id)
+    try:
+        yield
+    finally:
+        del _running[id(thread)]
+
+
+def _check_user(thread: Thread, user: str | None, *, fixed: bool) -> None:
+    if thread.user != user and (fixed or user is not None):
+        raise UsageError(
+            f"Thread {thread.id!r} does not belong to that user. A thread's user is fixed when "
+            "it is made: use another thread."
+        )
+
+
+async def _report(log: Log, error: ThinkactError) -> None:
+    event = ev.Failed(type(error).__name__, str(error), thread_id=log.thread.id)
+    try:
+        log.record(event)
+        await log.commit()
+    except ThinkactError:
+        log.forget_unsaved_starts()
+        await log.emit(event)
+
+
+async def _result(run: Run, turn: Turn, *, replayed: bool) -> Result[Any]:
+    """`replayed`: the turn had ended before this run began."""
+    thread, end, read_output = run.log.thread, turn.end, run.setup.read_output
+    if end is None:
+        if turn is not run.state.turn:
+            raise ThinkactError("A later message took over before that request was answered.")
+        return Result("waiting", None, "", thread.pending, thread, turn.steps, turn.usage)
+    output = run.output
+    if not (output or end.fallback):
+        if read_output is None:
+            output = (end.answer,)
+        elif replayed:
+            with suppress(ValueError):
+                output = (await run.host.call(read_output, end.answer, run.context),)
+    if replayed and end.answer:
+        await run.log.emit(ev.Delta("answer", end.answer, thread.id))
+    status: Literal["limit", "answered"] = "limit" if turn.limit else "answered"
+    return Result(status, turn.limit, end.answer, [], thread, turn.steps, turn.usage, output)

@@ -1,0 +1,110 @@
+"""A run's writing end of a thread: record, make durable, then tell the listeners."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from thinkact.core.errors import StorageError, ThinkactError
+from thinkact.core.events import CallFinished, CallStarted, Event, StoredEvent
+from thinkact.core.thread import Thread
+from thinkact.engine.host import Host
+from thinkact.engine.store import Claim
+
+Listener = Callable[[Event], Any]
+
+logger = logging.getLogger("thinkact")
+
+
+class Log:
+    """Shared by a run and its sub-agents. Events recorded together are saved together."""
+
+    def __init__(self, thread: Thread, host: Host, claim: Claim | None, saved: int) -> None:
+        self.thread = thread
+        self.heard = host.streaming
+        """Whether anyone receives events. If not, deltas are never made."""
+        self.withheld: set[str] = set()
+        """Ids of calls whose finish is saved at once, but emitted in the order of the calls."""
+        self.failure: ThinkactError | None = None
+        self._host = host
+        self._claim = claim
+        self._saved = saved
+        self._saving: tuple[asyncio.Future[None], int] | None = None
+        self._announced = len(thread._events)
+        self._announcing = asyncio.Lock()
+        self._listeners: dict[str, Sequence[Listener]] = {}
+
+    def listen(self, thread_id: str, listeners: Sequence[Listener]) -> None:
+        """They receive the events of that thread and of its sub-agents."""
+        above = [known for outer, group in self._listeners.items() for known in group
+                 if thread_id.startswith(outer)]  # fmt: skip
+        if new := [listener for listener in listeners if listener not in above]:
+            self._listeners = {**self._listeners, thread_id: new}
+            self.heard = True
+
+    def record(self, *events: StoredEvent) -> None:
+        if self.failure:
+            raise self.failure
+        for event in events:
+            self.thread._append(event)
+
+    async def commit(self) -> None:
+        await self.save()
+        if not self.heard:
+            self._announced = self._saved
+            return
+        async with self._announcing:
+            while self._announced < self._saved:
+                event = self.thread._events[self._announced]
+                self._announced += 1
+                if not (isinstance(event, CallFinished) and event.call.id in self.withheld):
+                    await self.emit(event)
+
+    async def save(self) -> None:
+        """Return once all that was recorded is durable. Calls that wait together share a write."""
+        wanted = len(self.thread._events)
+        if self._claim is None:
+            self._saved = wanted
+            return
+        while self._saved < wanted and not self.failure:
+            if self._saving is None:
+                writing = self._claim.append(self.thread, self._saved)
+                self._saving = (writing, len(self.thread._events))
+            writing, end = saving = self._saving
+            try:
+                await asyncio.shield(writing)
+            except Exception as error:
+                self._fail(error)
+            else:
+                if self._saving is saving:
+                    self._saved, self._saving = end, None
+        if self.failure:
+            raise self.failure
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, ThinkactError):
+            self.failure = error
+        else:
+            self.failure = StorageError(f"The journal failed: {type(error).__name__}: {error}")
+            self.failure.__cause__ = error
+
+    def forget_unsaved_starts(self) -> None:
+        """After a failed write: those calls never ran. An unsaved result is worth keeping."""
+        events = self.thread._events
+        for index in range(self._saved, len(events)):
+            if isinstance(events[index], CallStarted):
+                self.thread._truncate(index)
+                return
+
+    async def emit(self, event: Event) -> None:
+        for thread_id, listeners in self._listeners.items():
+            if event.thread_id.startswith(thread_id):
+                for listener in listeners:
+                    try:
+                        await self._host.call(listener, event)
+                    except Exception:
+                        logger.exception("A listener failed on a %r event", event.type)
+        if self._host.streaming:
+            await self._host.deliver(event)

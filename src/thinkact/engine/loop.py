@@ -1,0 +1,27 @@
+"""The one loop. Starting, resuming after a pause and recovering from a crash all come here."""
+
+from __future__ import annotations
+
+from thinkact.core.moves import Ask, Perform, Record, next_move
+from thinkact.engine.asking import ask
+from thinkact.engine.calling import perform
+from thinkact.engine.prompt import Prompt
+from thinkact.engine.run import Run
+
+
+async def drive(run: Run) -> None:
+    """Make moves until the turn ends or can only wait."""
+    state, limits, log = run.state, run.setup.limits, run.log
+    await log.commit()  # the user's message is safe before anything can fail
+    run.catalog = await run.setup.toolbox.catalog()
+    prompt = Prompt(run)
+    while move := next_move(state, limits, run.catalog.traits, run.spent, run.parked):
+        match move:
+            case Record(events):
+                log.record(*events)
+            case Ask(last):
+                await log.commit()
+                await ask(run, prompt, last)
+            case Perform(jobs):
+                await perform(run, jobs)  # commits the reply together with its calls' starts
+    await log.commit()

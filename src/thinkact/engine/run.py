@@ -1,0 +1,120 @@
+"""What one run works with: its agent's settings, its state and its log."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from thinkact.core.limits import Limits, Reason
+from thinkact.core.messages import Call, Json
+from thinkact.core.model import Model, profile_of
+from thinkact.core.moves import out_of_tokens
+from thinkact.core.protocol import Protocol
+from thinkact.core.state import Job, State
+from thinkact.engine.catalog import Catalog, Toolbox
+from thinkact.engine.history import History
+from thinkact.engine.host import Host
+from thinkact.engine.log import Listener, Log
+from thinkact.tools.context import Context
+
+Proceed = Callable[..., Awaitable[Any]]
+Interceptor = Callable[[Call, Context[Any], Proceed], Awaitable[Any]]
+Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
+
+logger = logging.getLogger("thinkact")
+
+
+@dataclass(slots=True)
+class ProtocolChoice:
+    """The protocol in use, and under "auto" the one to move to if the server has no tools."""
+
+    current: Protocol
+    fallback: Protocol | None = None
+
+    def give_up(self, failed: Protocol, model: Model) -> bool:
+        """Whether there is another protocol to try."""
+        if self.fallback and failed is self.current:
+            self.current, self.fallback = self.fallback, None
+            logger.warning(
+                "%s has no native tool calling, so the %r protocol is used. "
+                "Choose it with protocol=%r to skip this warning.",
+                profile_of(model).name,
+                self.current.name,
+                self.current.name,
+            )
+        return failed is not self.current
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """An agent's settings, resolved."""
+
+    model: Model
+    protocol: ProtocolChoice
+    toolbox: Toolbox
+    instructions: Instructions
+    output_schema: Json | None
+    read_output: Callable[[str, Context[Any]], Any] | None
+    """Validates a typed answer, or raises `ValueError`."""
+    history: History
+    limits: Limits
+    interceptors: Sequence[Interceptor]
+    listeners: Sequence[Listener]
+    ask_user: bool
+
+
+@dataclass(slots=True)
+class Run:
+    setup: Setup
+    state: State
+    log: Log
+    host: Host
+    context: Context[Any]
+    parent: Run | None = None
+    catalog: Catalog = field(init=False)
+    deadline: float | None = None
+    """On the event loop's clock."""
+    screened: set[str] = field(default_factory=set)
+    """Ids of calls that were found to need no approval."""
+    parked: set[str] = field(default_factory=set)
+    output: tuple[Any, ...] = ()
+    """The validated answer, if this run came by one."""
+
+    def __post_init__(self) -> None:
+        self.log.listen(self.state.id, self.setup.listeners)
+        deadlines = [self.parent.deadline] if self.parent and self.parent.deadline else []
+        if seconds := self.setup.limits.seconds:
+            deadlines.append(asyncio.get_running_loop().time() + seconds)
+        self.deadline = min(deadlines, default=None)
+
+    @property
+    def ask_user(self) -> bool:
+        return self.setup.ask_user and (self.parent is None or self.parent.ask_user)
+
+    @property
+    def spent(self) -> Reason | None:
+        """A budget that has run out, among those that the state does not show."""
+        if self.deadline is not None and asyncio.get_running_loop().time() >= self.deadline:
+            return "seconds"
+        run = self
+        while run.parent:
+            run = run.parent
+            if out_of_tokens(run.state, run.setup.limits):
+                return "tokens"
+        return None
+
+    def context_for(self, job: Job) -> Context[Any]:
+        """A repeat of an interrupted call has that call's key, and a fork has keys of its own."""
+        attempt = f"{self.log.thread.id}\n{job.repeats or job.call.id}"
+        key = hashlib.sha256(attempt.encode()).hexdigest()[:32]
+        return Context(self.context.deps, self.context.user, self.state.id, key, job.approved)
+
+    def inside(self, job: Job, setup: Setup) -> Run:
+        """The run of the thread that lives in one of this run's calls."""
+        job.child = job.child or State(f"{self.state.id}/{job.call.id}", self.state)
+        context = Context(self.context.deps, self.context.user, job.child.id)
+        return Run(setup, job.child, self.log, self.host, context, self)

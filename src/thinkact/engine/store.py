@@ -1,0 +1,201 @@
+"""A journal as runs use it: off the event loop, and under claims that renew themselves."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from thinkact.core import codec
+from thinkact.core.errors import StaleThread, ThreadBusy
+from thinkact.core.journal import Head, Journal
+from thinkact.core.messages import new_id
+from thinkact.core.thread import Thread
+
+T = TypeVar("T")
+
+CLAIM_SECONDS = 8.0
+RENEW_SECONDS = 2.0
+WORKERS = 8
+
+logger = logging.getLogger("thinkact")
+
+
+def head_of(thread: Thread) -> Head:
+    summary = codec.dumps({"title": thread._state.title, "pending": thread.pending})
+    return Head(thread.id, thread.user, thread.status, time.time(), summary)
+
+
+def records_of(thread: Thread, start: int, end: int | None = None) -> list[str]:
+    return [codec.dumps(codec.to_record(event, thread.id)) for event in thread._events[start:end]]
+
+
+def check_current(thread: Thread, records: list[str]) -> None:
+    """A copy of a thread may be ahead of the journal, but not behind it or apart from it."""
+    if not records:
+        return
+    last = len(records) - 1
+    stored = codec.to_record(Thread._event_of(records[last], thread.id, last), thread.id)
+    if [codec.dumps(stored)] != records_of(thread, last, last + 1):
+        raise StaleThread(
+            f"Thread {thread.id!r} has moved on since this copy was made. Pass its name, "
+            f"thread={thread.id!r}, to carry on from the latest; or pass a fork of the copy."
+        )
+
+
+class Store:
+    """
+    Args:
+        quick: Whether the journal's methods return at once, and so need no worker thread.
+        chosen: Whether the user asked for this journal. If not, it keeps named threads only.
+    """
+
+    def __init__(self, journal: Journal, *, quick: bool, chosen: bool) -> None:
+        self.journal = journal
+        self.quick = quick
+        self.chosen = chosen
+        self._workers = ThreadPoolExecutor(WORKERS, "thinkact-journal")
+        self._claims: dict[str, Claim] = {}
+        self._renewer: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        with suppress(RuntimeError):  # the interpreter is exiting, and starts no more threads
+            return self._workers.submit(work)
+        future: Future[T] = Future()
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    async def call(self, work: Callable[[], T]) -> T:
+        return work() if self.quick else await asyncio.wrap_future(self.submit(work))
+
+    def hold(self, claim: Claim) -> None:
+        with self._lock:
+            self._claims[claim.thread_id] = claim
+            if not (self._renewer and self._renewer.is_alive()):
+                # A thread of its own, since a tool may block the event loop for any time.
+                self._renewer = threading.Thread(
+                    target=self._keep_renewing, name="thinkact-claims", daemon=True
+                )
+                self._renewer.start()
+
+    def drop(self, claim: Claim) -> None:
+        with self._lock:
+            if self._claims.get(claim.thread_id) is claim:
+                del self._claims[claim.thread_id]
+
+    def holder(self, thread_id: str) -> Claim | None:
+        return self._claims.get(thread_id)
+
+    def _keep_renewing(self) -> None:
+        while True:
+            time.sleep(RENEW_SECONDS)
+            with self._lock:
+                claims = dict(self._claims)
+                if not claims:
+                    self._renewer = None
+                    return
+            tokens = {thread_id: claim.token for thread_id, claim in claims.items()}
+            try:
+                for thread_id in self.journal.renew(tokens, CLAIM_SECONDS):
+                    claims[thread_id].lose()
+            except Exception as error:  # the next append finds out for certain
+                logger.info("Could not renew claims: %s", error)
+
+
+class Claim:
+    """One run's right to write to a thread. Its operations happen in the order asked for."""
+
+    def __init__(self, store: Store, thread_id: str, on_lost: Callable[[], None]) -> None:
+        self.thread_id = thread_id
+        self.token = new_id()
+        self._store = store
+        self._on_lost = on_lost
+        self._loop = asyncio.get_running_loop()
+        self._task = asyncio.current_task()
+        self._latest: Future[Any] | None = None
+        self._head: tuple[str, str] | None = None
+        self._taken = False
+
+    def _start(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """The work goes on when its waiter is cancelled, so the next in line waits for it."""
+        if self._store.quick:
+            done: asyncio.Future[T] = self._loop.create_future()
+            try:
+                done.set_result(work())
+            except Exception as error:
+                done.set_exception(error)
+            return done
+        before = self._latest
+
+        def in_turn() -> T:
+            if before and not before.done():
+                wait([before])
+            return work()
+
+        self._latest = self._store.submit(in_turn)
+        future = asyncio.wrap_future(self._latest)
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return future
+
+    async def take(self, load: Callable[[tuple[Head, list[str]] | None], T]) -> T:
+        """Claim the thread, then give what the journal has of it to `load`."""
+        journal = self._store.journal
+
+        def claim_and_read() -> T:
+            journal.claim(self.thread_id, self.token, CLAIM_SECONDS)
+            self._taken = True
+            self._store.hold(self)
+            return load(journal.read(self.thread_id))
+
+        try:
+            return await asyncio.shield(self._start(claim_and_read))
+        except ThreadBusy:
+            if not await self._outwait_cancelled_holder():
+                raise
+        return await asyncio.shield(self._start(claim_and_read))
+
+    async def _outwait_cancelled_holder(self) -> bool:
+        """A stream left with `break` takes a few turns of the event loop to stop its run."""
+        holder = self._store.holder(self.thread_id)
+        if not (holder and holder._task and holder._loop is self._loop):
+            return False
+        for _ in range(3):
+            await asyncio.sleep(0)
+        if not holder._task.cancelling():
+            return False
+        await asyncio.wait([holder._task], timeout=CLAIM_SECONDS)
+        return True
+
+    def append(self, thread: Thread, start: int) -> asyncio.Future[None]:
+        records, head = records_of(thread, start), None
+        if (state := (thread.status, " ".join(p.id for p in thread.pending))) != self._head:
+            self._head, head = state, head_of(thread)
+        journal = self._store.journal
+        return self._start(lambda: journal.append(self.thread_id, self.token, start, records, head))
+
+    def lose(self) -> None:
+        """From any thread: stop the run, as it can record nothing more."""
+        with suppress(RuntimeError):  # its loop has closed
+            self._loop.call_soon_threadsafe(self._on_lost)
+
+    async def release(self, patience: float | None) -> None:
+        def let_go() -> None:
+            try:
+                if self._taken:
+                    self._store.journal.release(self.thread_id, self.token)
+            except Exception as error:  # it expires by itself
+                logger.info("Could not release thread %r: %s", self.thread_id, error)
+            finally:
+                self._store.drop(self)
+
+        if not (released := self._start(let_go)).done():
+            await asyncio.wait([released], timeout=patience)

@@ -1,0 +1,54 @@
+"""An agent as another's tool. Its thread lives in its parent's log, so one claim covers both."""
+
+from __future__ import annotations
+
+from thinkact.core.errors import ToolError
+from thinkact.core.events import UserMessage
+from thinkact.core.messages import Json
+from thinkact.core.state import Job
+from thinkact.core.wording import say
+from thinkact.engine.catalog import Parked, RunTool
+from thinkact.engine.depth import TooDeep, one_deeper
+from thinkact.engine.loop import drive
+from thinkact.engine.run import Run, Setup
+from thinkact.tools.context import Context
+from thinkact.tools.function import Signature
+
+
+def _parameters(task: str) -> None:
+    """
+    Args:
+        task: The whole task, with every detail: this agent sees nothing else.
+    """
+
+
+class SubAgent(RunTool):
+    inner: Setup
+
+    def __init__(self, name: str, description: str, setup: Setup) -> None:
+        self._signature = Signature(_parameters)
+        super().__init__(name, description, self._signature.schema)
+        self.inner = setup
+
+    def _check_definition(self) -> None:
+        """Pydantic made the schema, so it is sound."""
+
+    def _bind(self, arguments: Json, context: Context) -> Json:
+        return self._signature.bind(arguments, context)
+
+    async def enter(self, run: Run, job: Job, arguments: Json) -> str:
+        try:
+            with one_deeper():
+                child = run.inside(job, self.inner)
+                if child.state.turn.task is None:
+                    run.log.record(UserMessage(arguments["task"], thread_id=child.state.id))
+                await drive(child)
+        except TooDeep as error:
+            raise ToolError(str(error)) from error
+        turn = child.state.turn
+        if turn.end is None:
+            raise Parked
+        if turn.limit and not turn.end.fallback:
+            limit = say(turn.language, turn.limit)
+            return say(turn.language, "cut_short", limit=limit) + turn.end.answer
+        return turn.end.answer

@@ -1,0 +1,1 @@
+"""Database plumbing that journals and memory share."""
