@@ -20,7 +20,7 @@ from thinkact.core.errors import UsageError
 from thinkact.core.events import Event
 from thinkact.core.journal import Journal
 from thinkact.core.limits import Limits
-from thinkact.core.model import Model
+from thinkact.core.model import Model, Request
 from thinkact.core.pauses import Decision
 from thinkact.core.protocol import Protocol
 from thinkact.core.result import Output, Result
@@ -32,6 +32,8 @@ from thinkact.engine.execution import Execution, Order
 from thinkact.engine.history import Compact, History
 from thinkact.engine.host import Host
 from thinkact.engine.log import Listener
+from thinkact.engine.remembering import LongTermMemory
+from thinkact.engine.retrospect import prompt_before
 from thinkact.engine.run import Instructions, Interceptor, Setup
 from thinkact.engine.subagent import SubAgent
 from thinkact.tools.tool import Tool
@@ -54,6 +56,7 @@ class Agent(Generic[Output]):
             threads stay in this process, and unnamed ones only in their `Result`.
         history: What the model sees of a long thread: `Compact()`, `Window(n)`, or a function
             from the messages to those to show.
+        memory: A `Memory`, for recall across threads.
         limits: What one turn may spend.
         interceptors: `async def f(call, context, proceed)` round each call, first outermost.
         listeners: Functions, sync or async, that receive every event.
@@ -73,6 +76,7 @@ class Agent(Generic[Output]):
         output: TypeForm[Output] = _TEXT,
         journal: str | os.PathLike[str] | Journal | None = None,
         history: History | None = None,
+        memory: LongTermMemory | None = None,
         limits: Limits | None = None,
         interceptors: Iterable[Interceptor] = (),
         listeners: Iterable[Listener] = (),
@@ -87,13 +91,17 @@ class Agent(Generic[Output]):
             raise UsageError(f"`limits` takes Limits(steps=...), not {limits!r}.")
         if not (isinstance(history, Compact | None) or callable(history)):
             raise UsageError(f"`history` is Compact(), Window(n) or a function, not {history!r}.")
+        if not isinstance(memory, Toolset | None):
+            raise UsageError(f"`memory` takes Memory(path), not {memory!r}.")
         self.name = name
+        self.instructions = instructions
         self.model = models.resolve(model)
         first_line = (
             instructions.strip().partition("\n")[0] if isinstance(instructions, str) else ""
         )
         self.description = description or first_line or f"Give a task to the agent {name}."
-        self._tools = settings.listed(tools, "tools")
+        self.tools = settings.listed(tools, "tools")
+        self._parts = [*self.tools, memory] if memory else self.tools
         self._store = settings.open_store(journal)
         self.threads = Threads(self._store)
         typed = None if output is str else OutputType(output)
@@ -101,9 +109,9 @@ class Agent(Generic[Output]):
             model=self.model,
             protocol=settings.choose_protocol(protocol, self.model),
             toolbox=Toolbox(
-                [tool for item in self._tools for tool in _tools_of(item)],
-                [item for item in self._tools if isinstance(item, Toolset)],
-                [ReadResult()] if self._tools else [],
+                [tool for item in self._parts for tool in _tools_of(item)],
+                [item for item in self._parts if isinstance(item, Toolset)],
+                [ReadResult()] if self._parts else [],
             ),
             instructions=instructions,
             output_schema=typed.schema if typed else None,
@@ -113,15 +121,17 @@ class Agent(Generic[Output]):
             interceptors=settings.callables(interceptors, "interceptors"),
             listeners=settings.callables(listeners, "listeners"),
             ask_user=ask_user,
+            memory=memory,
         )
         self._arguments: dict[str, Any] = {
             "model": self.model,
-            "tools": self._tools,
+            "tools": self.tools,
             "instructions": instructions,
             "protocol": protocol,
             "output": output,
             "journal": self._store,
             "history": history,
+            "memory": memory,
             "limits": limits,
             "interceptors": self._setup.interceptors,
             "listeners": self._setup.listeners,
@@ -214,12 +224,16 @@ class Agent(Generic[Output]):
         order = Order(message, thread, decisions, user, deps, request_id)
         return stream_async(self._start(order))
 
+    async def aprompt(self, thread: Thread, position: int, *, deps: Any = None) -> Request:
+        """What this agent sends its model for the reply at that position in `thread.events`."""
+        return await prompt_before(self._setup, thread, position, deps)
+
     def _start(self, order: Order) -> Start:
         return lambda host: Execution(self._setup, self._store, order, host).result()
 
     async def aclose(self) -> None:
         """End connections and child processes. A later run opens them again."""
-        parts = [self.model, *(item for item in self._tools if isinstance(item, Agent | Toolset))]
+        parts = [self.model, *(item for item in self._parts if isinstance(item, Agent | Toolset))]
         closing = [part.aclose() for part in parts if hasattr(part, "aclose")]
         await asyncio.gather(*closing, self._store.call(self._store.journal.close))
 

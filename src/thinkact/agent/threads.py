@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from thinkact.core import codec
 from thinkact.core.errors import UsageError
-from thinkact.core.events import Failed
+from thinkact.core.events import Failed, StoredEvent
 from thinkact.core.journal import Head
 from thinkact.core.messages import new_id
 from thinkact.core.pauses import Pending
@@ -33,7 +33,11 @@ class ThreadInfo:
     pending: list[Pending]
 
 
+# Inside `Threads`, the name `list` is a method's.
 ThreadInfos = list[ThreadInfo]
+StoredEvents = list[StoredEvent]
+
+_PAST_THE_END = 2**31 - 1
 
 
 def _info(head: Head) -> ThreadInfo:
@@ -57,6 +61,19 @@ class Threads:
         check_name(thread_id, "thread's name")
         stored = self._journal.read(thread_id)
         return stored and Thread._load(thread_id, stored[0].user, stored[1])
+
+    def info(self, thread_id: str) -> ThreadInfo | None:
+        """A thread's user, status and pending calls, without reading its events."""
+        check_name(thread_id, "thread's name")
+        stored = self._journal.read(thread_id, _PAST_THE_END)
+        return stored and _info(stored[0])
+
+    def events(self, thread_id: str, start: int = 0) -> StoredEvents:
+        """A thread's events from position `start` on, to follow a run in another process."""
+        check_name(thread_id, "thread's name")
+        start = min(max(start, 0), _PAST_THE_END)
+        _, records = self._journal.read(thread_id, start) or (None, [])
+        return [Thread._event_of(text, thread_id, at) for at, text in enumerate(records, start)]
 
     def list(
         self, *, status: Status | None = None, user: str | None = None, limit: int | None = None
@@ -95,12 +112,18 @@ class Threads:
     def delete(self, thread_id: str) -> bool:
         """Returns whether there was such a thread. Raises `ThreadBusy` if it is running."""
         with self._claimed(thread_id) as token:
-            existed = self._journal.read(thread_id, 2**31 - 1) is not None
+            existed = self.info(thread_id) is not None
             self._journal.delete(thread_id, token)
             return existed
 
     async def aget(self, thread_id: str) -> Thread | None:
         return await self._store.call(lambda: self.get(thread_id))
+
+    async def ainfo(self, thread_id: str) -> ThreadInfo | None:
+        return await self._store.call(lambda: self.info(thread_id))
+
+    async def aevents(self, thread_id: str, start: int = 0) -> StoredEvents:
+        return await self._store.call(lambda: self.events(thread_id, start))
 
     async def alist(
         self, *, status: Status | None = None, user: str | None = None, limit: int | None = None

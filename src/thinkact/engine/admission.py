@@ -13,10 +13,9 @@ from thinkact.core.messages import Image, Json
 from thinkact.core.moves import abandon
 from thinkact.core.pauses import Approve, Decision, Deny, Pending, Provide
 from thinkact.core.state import State
-from thinkact.engine.catalog import RunTool
+from thinkact.engine.remembering import recall
 from thinkact.engine.run import Run
 from thinkact.tools.observation import MAX_CHARACTERS, observe
-from thinkact.tools.tool import Tool
 
 Content = str | Sequence[str | Image]
 
@@ -43,7 +42,8 @@ async def admit(
                 owner, answers = own, pending_id
                 break
         if not waiting:  # a new turn: what the last one left open will not run now
-            log.record(*[abandon(state, job) for job in state.jobs.values() if not job.result])
+            closed = [abandon(state, job) for job in state.jobs.values() if not job.result]
+            log.record(*closed, *await recall(run, text))
         log.record(ev.UserMessage(text, images, request_id, answers, thread_id=owner.id))
     log.record(*decided)
 
@@ -104,23 +104,12 @@ async def _checked(run: Run, owner: State, pending: Pending, decision: Approve) 
         edit = json.loads(json.dumps(decision.arguments, default=to_jsonable_python))
         if not isinstance(edit, dict):
             raise ValueError("they must be a dict")
-        if tool := await _tool_for(run, owner, pending.call.name):
-            tool._bind(edit, run.context)
+        inner = await run.find(owner.id)
+        if inner and (tool := inner.catalog.tools.get(pending.call.name)):
+            tool._bind(edit, inner.context)
     except (ToolError, ValueError, TypeError) as error:
         raise UsageError(
             f"The edited arguments for {pending.call.name} are wrong: {error}. "
             "Give all the arguments, not only those that change. The call still waits."
         ) from error
     return edit
-
-
-async def _tool_for(run: Run, owner: State, name: str) -> Tool | None:
-    """The tool may be a sub-agent's, at any depth."""
-    state, tools = run.state, (await run.setup.toolbox.catalog()).tools
-    for call_id in owner.id[len(state.id) :].split("/")[1:]:
-        job = state.jobs[call_id]
-        outer = tools.get(job.call.name)
-        if not (isinstance(outer, RunTool) and outer.inner and job.child):
-            return None
-        state, tools = job.child, (await outer.inner.toolbox.catalog()).tools
-    return tools.get(name)

@@ -6,6 +6,7 @@ from thinkact.core.moves import Ask, Perform, Record, next_move
 from thinkact.engine.asking import ask
 from thinkact.engine.calling import perform
 from thinkact.engine.prompt import Prompt
+from thinkact.engine.remembering import keep
 from thinkact.engine.run import Run
 
 
@@ -13,6 +14,7 @@ async def drive(run: Run) -> None:
     """Make moves until the turn ends or can only wait."""
     state, limits, log = run.state, run.setup.limits, run.log
     await log.commit()  # the user's message is safe before anything can fail
+    await keep(run)
     run.catalog = await run.setup.toolbox.catalog()
     prompt = Prompt(run)
     while move := next_move(state, limits, run.catalog.traits, run.spent, run.parked):
@@ -25,3 +27,4 @@ async def drive(run: Run) -> None:
             case Perform(jobs):
                 await perform(run, jobs)  # commits the reply together with its calls' starts
     await log.commit()
+    await keep(run)

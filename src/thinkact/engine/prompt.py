@@ -43,13 +43,13 @@ class Prompt:
             self.view = [*filter(None, [state.pinned]), Message("user", text, kind="note")]
             self._size = sum(map(size_of, self.view))
 
-    async def request(self, last: bool) -> Request:
+    async def request(self, last: bool, *, may_compact: bool = True) -> Request:
         run, history = self._run, self._run.setup.history
         if self.protocol is not run.setup.protocol.current:
             await self._fit(run.setup.protocol.current)
         self._grow()
         if isinstance(history, Compact):
-            if self._window and self._estimate() > history.at * self._window:
+            if may_compact and self._window and self._estimate() > history.at * self._window:
                 await self._compact(history, self._window, forced=False)
             self.tokens = self._estimate()
             return self.dialect.request(tuple(self._rendered), last=last)

@@ -15,10 +15,11 @@ from thinkact.core.model import Model, profile_of
 from thinkact.core.moves import out_of_tokens
 from thinkact.core.protocol import Protocol
 from thinkact.core.state import Job, State
-from thinkact.engine.catalog import Catalog, Toolbox
+from thinkact.engine.catalog import Catalog, RunTool, Toolbox
 from thinkact.engine.history import History
 from thinkact.engine.host import Host
 from thinkact.engine.log import Listener, Log
+from thinkact.engine.remembering import LongTermMemory
 from thinkact.tools.context import Context
 
 Proceed = Callable[..., Awaitable[Any]]
@@ -65,6 +66,7 @@ class Setup:
     interceptors: Sequence[Interceptor]
     listeners: Sequence[Listener]
     ask_user: bool
+    memory: LongTermMemory | None
 
 
 @dataclass(slots=True)
@@ -112,6 +114,18 @@ class Run:
         attempt = f"{self.log.thread.id}\n{job.repeats or job.call.id}"
         key = hashlib.sha256(attempt.encode()).hexdigest()[:32]
         return Context(self.context.deps, self.context.user, self.state.id, key, job.approved)
+
+    async def find(self, thread_id: str) -> Run | None:
+        """This run or a sub-agent's, at any depth; `None` if the agent no longer has that one."""
+        run = self
+        for call_id in thread_id[len(self.state.id) :].split("/")[1:]:
+            job = run.state.jobs[call_id]
+            tool = (await run.setup.toolbox.catalog()).tools.get(job.call.name)
+            if not (isinstance(tool, RunTool) and tool.inner):
+                return None
+            run = run.inside(job, tool.inner)
+        run.catalog = await run.setup.toolbox.catalog()
+        return run
 
     def inside(self, job: Job, setup: Setup) -> Run:
         """The run of the thread that lives in one of this run's calls."""

@@ -10,6 +10,7 @@ from thinkact.core.wording import say
 from thinkact.engine.catalog import Parked, RunTool
 from thinkact.engine.depth import TooDeep, one_deeper
 from thinkact.engine.loop import drive
+from thinkact.engine.remembering import recall
 from thinkact.engine.run import Run, Setup
 from thinkact.tools.context import Context
 from thinkact.tools.function import Signature
@@ -41,7 +42,8 @@ class SubAgent(RunTool):
             with one_deeper():
                 child = run.inside(job, self.inner)
                 if child.state.turn.task is None:
-                    run.log.record(UserMessage(arguments["task"], thread_id=child.state.id))
+                    task = UserMessage(arguments["task"], thread_id=child.state.id)
+                    run.log.record(*await recall(child, task.text), task)
                 await drive(child)
         except TooDeep as error:
             raise ToolError(str(error)) from error
