@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from thinkact.core.messages import Call, Message
+from thinkact.core.model import Reasoning, Request, Restart
 from thinkact.models import connect
 
 APIS = ("chat", "responses", "anthropic")
@@ -87,6 +89,36 @@ def wait_until(condition, seconds=30):
         time.sleep(0.005)
 
 
+@dataclass
+class Heard:
+    """One reply, as a model's caller gets it."""
+
+    pieces: list
+
+    def __post_init__(self):
+        marks = [i for i, piece in enumerate(self.pieces) if isinstance(piece, Restart)]
+        kept = self.pieces[marks[-1] + 1 if marks else 0 :]
+        self.restarts = [self.pieces[i].reason for i in marks]
+        self.text = "".join(piece for piece in kept if isinstance(piece, str))
+        self.reasoning = "".join(piece.text for piece in kept if isinstance(piece, Reasoning))
+        self.end = self.pieces[-1]
+
+    @property
+    def calls(self):
+        return [(call.name, json.loads(call.arguments)) for call in self.end.calls]
+
+    def messages(self):
+        """The assistant's message, and a result for each of its calls."""
+        calls = tuple(Call(c.name, json.loads(c.arguments), wire_id=c.id) for c in self.end.calls)
+        results = [Message("tool", "result", call=call) for call in calls]
+        return [Message("assistant", self.text, calls, raw=self.end.raw), *results]
+
+
+async def ask(model, *messages, system="", **fields):
+    request = Request(system, list(messages) or [Message("user", "Hi")], **fields)
+    return Heard([piece async for piece in model.stream(request)])
+
+
 class MockProvider:
     """Replies are used in order. One may be a function, sync or async, of the `Received`."""
 
@@ -94,6 +126,8 @@ class MockProvider:
         self.replies = list(replies)
         self.default = error(400, "The mock provider's script has run out.")
         self.requests = []
+        self.pages = {}
+        """JSON for GET requests, by path. These are not recorded."""
         self._ids = itertools.count(1)
 
     def __enter__(self):
@@ -125,12 +159,17 @@ class MockProvider:
     async def _start(self):
         app = web.Application(client_max_size=2**27)
         app.router.add_post("/{path:.*}", self._handle)
+        app.router.add_get("/{path:.*}", self._page)
         self._runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05
         )
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+
+    async def _page(self, request):
+        found = request.path in self.pages
+        return web.json_response(self.pages.get(request.path), status=200 if found else 404)
 
     async def _handle(self, request):
         headers = {name.lower(): value for name, value in request.headers.items()}

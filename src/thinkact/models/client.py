@@ -12,7 +12,8 @@ from thinkact.models import faults
 from thinkact.models.connections import Connections, Slots
 from thinkact.models.endpoint import Endpoint
 from thinkact.models.faults import Fault
-from thinkact.models.formats.format import Format
+from thinkact.models.formats.format import NO_GRAMMAR, Format
+from thinkact.models.llguidance import lacks_llguidance
 from thinkact.models.truncation import TruncationWatch
 
 _ERROR_BODY_BYTES = 2**16
@@ -37,6 +38,7 @@ class HttpModel:
         self._retries = retries
         self._slots = Slots(max_concurrency) if max_concurrency else None
         self._connections = Connections()
+        self._grammar_in_doubt = wire.provider.probe_grammar
         self._truncation = TruncationWatch(profile.name) if wire.provider.truncates else None
 
     def __repr__(self) -> str:
@@ -55,14 +57,20 @@ class HttpModel:
                 await self._slots.acquire()
             try:
                 pool, response, settings = self._connections.pool(), None, wire.settings
+                if request.grammar and self._grammar_in_doubt:
+                    if await lacks_llguidance(pool, self._endpoint, wire.name, self._timeout):
+                        wire.change(NO_GRAMMAR)
+                    self._grammar_in_doubt = False
                 body = wire.body(request, reader.paused)
-                response = await pool.post(self._endpoint, wire.headers(), body, self._timeout)
+                response = await pool.send(self._endpoint, wire.headers(), body, self._timeout)
                 if response.status >= 300:
                     body = await response.read_some(_ERROR_BODY_BYTES)
                     raise faults.from_response(
                         wire.provider, response.status, response.headers, body
                     )
                 while not reader.ended:
+                    if reader.whole:
+                        response.expect_end()
                     try:
                         block = await response.read(reader.progressed)
                     except Fault:
@@ -113,6 +121,8 @@ class HttpModel:
             message += f" (Check {self._endpoint.key_variable}, or the api_key given to connect.)"
         elif fault.kind is ModelError and fault.status in (404, 405):
             message += f" (Check the model's name and the address, {self._endpoint.address}.)"
+            if self._endpoint.api == "responses":
+                message += ' For a Chat Completions server, use "compatible:NAME".'
         elif fault.retry and fault.wait and fault.wait >= 1:
             message += f" (The server asks for a wait of {fault.wait:.0f} s.)"
         return fault.kind(message, status=fault.status, request_id=request_id or fault.request_id)

@@ -21,6 +21,7 @@ from thinkact.core.messages import Json
 from thinkact.models.codec import load, mend
 from thinkact.models.providers import Provider
 
+FIRST_WAIT = 0.5
 LONGEST_WAIT = 120.0
 _LONGEST_MESSAGE = 4000
 
@@ -74,7 +75,7 @@ class Fault(Exception):
     def delay(self, attempt: int) -> float:
         if self.wait is not None:
             return self.wait
-        return min(0.5 * 2.0 ** min(attempt, 8), 8.0) * (1 - random.random() / 4)
+        return min(FIRST_WAIT * 2.0 ** min(attempt, 8), 8.0) * (1 - random.random() / 4)
 
 
 def from_response(
@@ -100,7 +101,8 @@ def classify(provider: Provider, body: Any, status: int | None = None) -> Fault:
     """Read an error body. Inside a 200 there is no status, unless the body gives one."""
     error = _unwrap(body)
     message = _message(error)
-    code = " ".join(str(error.get(key) or "") for key in ("code", "type", "status")).lower()
+    keys = ("code", "type", "status", "status_code")
+    code = " ".join(str(error.get(key) or "") for key in keys).lower()
     details = str(error.get("details") or "")[:_LONGEST_MESSAGE]
     if status is None and (found := re.search(r"\b[45]\d\d\b", code)):
         status = int(found[0])
@@ -108,11 +110,14 @@ def classify(provider: Provider, body: Any, status: int | None = None) -> Fault:
 
     spent = re.search(_QUOTA_CODE, code) and not any(c in code for c in provider.rate_codes)
     kind = ModelError
-    if spent or status == 402 or re.search(_QUOTA_TEXT, text):
-        kind = QuotaExceeded
-    elif "spend_limit_reached" in details or (status == 429 and "PerDay" in details):
-        kind = QuotaExceeded
-    elif status == 413 and "per minute" in text:  # One request above the whole allowance.
+    if (
+        spent
+        or status == 402
+        or re.search(_QUOTA_TEXT, text)
+        or "spend_limit_reached" in details
+        or (status == 429 and "PerDay" in details)
+        or (status == 413 and "per minute" in text)  # One request above the whole allowance.
+    ):
         kind = QuotaExceeded
     elif re.search(_OVERFLOW_CODE, code) or (status != 429 and re.search(_OVERFLOW_TEXT, text)):
         kind = ContextOverflow

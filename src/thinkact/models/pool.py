@@ -6,7 +6,10 @@ import asyncio
 import io
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import suppress
+from contextvars import ContextVar
 from time import monotonic
+from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 
@@ -14,23 +17,38 @@ from thinkact.models.endpoint import Endpoint
 from thinkact.models.faults import Fault
 
 _CONNECT_SECONDS = 30
+_TRAILER_SECONDS = 3
 _DRAIN_SECONDS = 0.2
 _KEEP_ALIVE_GRACE = 5
 """Keep-alives with nothing between them put off the timeout by this factor at most."""
 _LARGE_BODY = 2**20
 
+_reused = ContextVar("reused", default=False)
+"""Whether this task's last request went out on a connection that had served before."""
+
 
 class _Connector(aiohttp.TCPConnector):
+    def __init__(self) -> None:
+        super().__init__(limit=0, resolver=aiohttp.ThreadedResolver())
+        self._served: WeakSet[object] = WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        _reused.set(False)
+        connection = await super().connect(*args, **kwargs)
+        _reused.set(connection.protocol in self._served)
+        self._served.add(connection.protocol)
+        return connection
+
     def close_now(self) -> None:
         """`close` without its wait, for callers that cannot await: finalizers and other threads."""
-        self._close()
+        self._close(abort_ssl=True)
 
 
 class Pool:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.closed = False
         self._loop = loop
-        self._connector = _Connector(limit=0, resolver=aiohttp.ThreadedResolver())
+        self._connector = _Connector()
         self._session = aiohttp.ClientSession(
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -59,26 +77,32 @@ class Pool:
         else:
             _step(self._keeper.aclose())
 
-    async def post(
-        self, endpoint: Endpoint, headers: dict[str, str], body: bytes, timeout: float
+    async def send(
+        self, endpoint: Endpoint, headers: dict[str, str], body: bytes | None, timeout: float
     ) -> Response:
-        try:
-            async with asyncio.timeout(timeout):
-                response = await self._session.post(
-                    endpoint.url,
-                    data=io.BytesIO(body) if len(body) > _LARGE_BODY else body,
-                    headers={**headers, **endpoint.headers},
-                    proxy=endpoint.proxy,
-                    allow_redirects=False,
-                )
-        except (aiohttp.ClientError, OSError) as error:
-            if isinstance(error, TimeoutError) and not str(error):
-                raise Fault(f"timed out: no reply in {timeout:g} s", retry=True) from None
-            route = " through the proxy" if endpoint.proxy else ""
-            lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
-            reason = f"no reply from {endpoint.address}{route}: {error}"
-            raise Fault(reason, retry=not lasting) from None
-        return Response(response, timeout, self._open)
+        """POST the body, or GET if there is none."""
+        while True:
+            try:
+                async with asyncio.timeout(timeout):
+                    response = await self._session.request(
+                        "POST" if body else "GET",
+                        endpoint.url,
+                        data=io.BytesIO(body) if body and len(body) > _LARGE_BODY else body,
+                        headers={**headers, **endpoint.headers},
+                        proxy=endpoint.proxy,
+                        allow_redirects=False,
+                    )
+                return Response(response, timeout, self._open)
+            except (aiohttp.ClientError, OSError) as error:
+                if isinstance(error, TimeoutError) and not str(error):
+                    raise Fault(f"timed out: no reply in {timeout:g} s", retry=True) from None
+                # Servers drop idle connections unannounced: llama.cpp does after every stream.
+                dropped = isinstance(error, aiohttp.ClientConnectionError) and _reused.get()
+                if not dropped or self.closed:
+                    route = " through the proxy" if endpoint.proxy else ""
+                    lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
+                    reason = f"no reply from {endpoint.address}{route}: {error}"
+                    raise Fault(reason, retry=not lasting) from None
 
 
 class Response:
@@ -118,6 +142,13 @@ class Response:
             while len(body) < limit and (block := await self.read(progressed=False)):
                 body += block
         return bytes(body)
+
+    def expect_end(self) -> None:
+        """Only a trailer is still to come, which is not worth a long wait."""
+        if self._timeout > _TRAILER_SECONDS:
+            self._timeout = _TRAILER_SECONDS
+            self._timer.cancel()
+            self._watch()
 
     async def drain(self) -> None:
         """Wait briefly for the body's end, without which the connection cannot be reused."""

@@ -78,6 +78,8 @@ class Provider:
     """Further key variables, each with the base URL that its keys belong to."""
     thinking: Callable[[Thinking], Json] | None = None
     grammar: Callable[[str], Json] | None = None
+    probe_grammar: bool = False
+    """Whether only some builds of the server can take a grammar."""
     max_tokens_field: str = "max_tokens"
     """In Chat Completions. Some servers silently ignore the other spelling."""
     assistant_fields: Json = field(default_factory=dict)
@@ -161,6 +163,7 @@ PROVIDERS = {
         hosted=False,
         thinking=_template,
         grammar=_llguidance,
+        probe_grammar=True,
     ),
     "lmstudio": Provider("http://localhost:1234/v1", "LM_API_TOKEN", hosted=False),
     "compatible": Provider("", "THINKACT_API_KEY", hosted=False),

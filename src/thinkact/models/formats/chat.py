@@ -65,7 +65,7 @@ class Chat(Format):
             message["content"] = [thought, *_parts(turn.text, ())]
         if turn.calls:
             # By position among those with its id, as one reply may use an id twice.
-            extras = [*raw.get("calls", ())]
+            extras: list[Json] = [*raw.get("calls", ())]
             calls = message["tool_calls"] = []
             for call_id, call in turn.calls.items():
                 own = next((extra for extra in extras if extra["id"] == call.wire_id), {})

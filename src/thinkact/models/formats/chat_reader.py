@@ -24,7 +24,12 @@ class _Draft:
     arguments: list[str] = field(default_factory=list)
     extra: Json = field(default_factory=dict)
 
-    def is_whole(self) -> bool:
+    def is_followed_by(self, name: str, call_id: str, arguments: str) -> bool:
+        """Whether a delta that has a name starts the next call, or only repeats the name."""
+        if name != self.name:
+            return True
+        if (call_id and not arguments) or arguments.lstrip()[:1] not in ("", "{"):
+            return False
         if not self.arguments or not self.arguments[-1].rstrip().endswith("}"):
             return False
         try:
@@ -43,6 +48,7 @@ class ChatReader(Reader):
         self._by_id: dict[str, _Draft] = {}
         self._kept: dict[str, list[Any]] = {}
         self._thinking: list[str] = []
+        self._streamed = False
 
     def _done(self) -> None:
         self.whole = self.ended = True
@@ -54,11 +60,12 @@ class ChatReader(Reader):
             if choice.get("index"):
                 continue
             delta = choice.get("delta")
-            if delta is None and (delta := choice.get("message")):
-                self.whole = True
+            if not delta and "message" in choice and not self._streamed:
+                delta, self.whole = choice["message"], True
                 calls = delta.get("tool_calls") or ()
                 delta["tool_calls"] = [{**call, "index": i} for i, call in enumerate(calls)]
             if delta:
+                self._streamed = True
                 if len(delta) > 1 or "content" not in delta:
                     self._beside_content(delta)
                 if content := delta.get("content"):
@@ -115,11 +122,10 @@ class ChatReader(Reader):
             # Some servers make up a new id for each fragment, but a new call needs a name.
             draft = self._by_id.get(call_id) or (None if name else draft)
         if draft and name and draft.name:
-            repeated = name == draft.name and not arguments and call_id and call_id == draft.id
-            if (name != draft.name and not call_id) or (not repeated and draft.is_whole()):
+            if not draft.arguments and self._continues(draft.name, name):
+                draft.name += name
+            elif draft.is_followed_by(name, call_id, arguments or ""):
                 draft = None
-        if draft is None and not (name or call_id or arguments):
-            draft = latest  # Only a signature.
         if draft is None:
             self._drafts.append(draft := _Draft())
 
@@ -133,8 +139,18 @@ class ChatReader(Reader):
             if value and key not in ("index", "id", "type", "function"):
                 draft.extra[key] = value
 
+    def _continues(self, start: str, more: str) -> bool:
+        """Whether a name is itself arriving in fragments."""
+        names = self._real_names
+        return start not in names and any(name.startswith(start + more) for name in names)
+
     def _result(self) -> tuple[list[WireCall], Usage | None, Any]:
-        drafts = [draft for draft in self._drafts if draft.name or draft.arguments]
+        drafts: list[_Draft] = []
+        for draft in self._drafts:
+            if draft.name or draft.arguments:
+                drafts.append(draft)
+            elif drafts:  # Only a signature, under an index of its own.
+                drafts[-1].extra |= draft.extra
         calls = [self._call(d.name, "".join(d.arguments), d.id) for d in drafts]
         kept = {
             "message": {key: _merge(values) for key, values in self._kept.items()},

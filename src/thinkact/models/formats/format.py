@@ -21,6 +21,7 @@ from thinkact.models.providers import Api, Provider
 
 log = logging.getLogger("thinkact")
 
+NO_GRAMMAR = "no grammar"
 _REMEMBERED = 32
 """How many tool lists and system prompts a model keeps encoded: agents may share it."""
 
@@ -55,13 +56,15 @@ class Format(ABC):
     ) -> None:
         self.provider = provider
         self.model = model
+        self.name = model.partition(":")[2]
         self.settings: frozenset[str] = frozenset()
         """The changes that this server has been found to need."""
         for name in {self.messages_field, "system"} & fields.keys():
             raise UsageError(f"The agent writes the request's {name!r}. Use its instructions.")
-        self._fields = {"model": model.partition(":")[2], "stream": True}
+        self._max_tokens = max_tokens
+        self._fields: Json = {"model": self.name, "stream": True}
         self._fields |= self._defaults(max_tokens) | fields
-        self._server_tools = self._fields.pop("tools", None) or []
+        self._server_tools: list[Json] = self._fields.pop("tools", None) or []
         try:
             dump([self._fields, *self._server_tools])
         except (TypeError, ValueError) as error:
@@ -96,18 +99,24 @@ class Format(ABC):
         """The setting that would avoid this fault."""
         refused = fault.kind is ModelError and fault.status in (400, 422, 500, 501)
         about = re.search("(?i)grammar|guidance|structured.output|lark", fault.message)
-        if request.grammar and not request.tools and self.provider.grammar and refused and about:
-            if "no grammar" not in self.settings:
-                log.warning("%s refused a grammar, so none will be sent to it.", self.model)
-            return "no grammar"
-        return None
+        sent = request.grammar and self.provider.grammar and not request.tools
+        return NO_GRAMMAR if sent and refused and about else None
+
+    def change(self, setting: str) -> None:
+        if setting == NO_GRAMMAR and setting not in self.settings:
+            log.warning(
+                "%s cannot take the grammar, so its replies will be unconstrained. "
+                "(llama.cpp has to be built with -DLLAMA_LLGUIDANCE=ON.)",
+                self.model,
+            )
+        self.settings |= {setting}
 
     def adapt(self, request: Request, sent_with: frozenset[str], fault: Fault) -> bool:
         """Change later requests so as to avoid the fault, if possible and not yet tried."""
         remedy = self._remedy(request, fault)
         if remedy is None or remedy in sent_with:
             return False
-        self.settings |= {remedy}
+        self.change(remedy)
         return True
 
     def headers(self) -> dict[str, str]:
@@ -115,9 +124,10 @@ class Format(ABC):
 
     def reader(self, request: Request) -> Reader:
         names = self._encode_tools(request.tools).real_names
-        return self.reader_type(
-            self.provider, names, lambda kept: Raw(self.model, {self.api: kept})
-        )
+        return self.reader_type(self.provider, names, self._max_tokens, self._tag)
+
+    def _tag(self, kept: Any) -> Raw:
+        return Raw(self.model, {self.api: kept})
 
     def body(self, request: Request, paused: Json | None = None) -> bytes:
         key = (id(request.tools), request.system, request.forbid_calls, request.grammar)
@@ -151,7 +161,7 @@ class Format(ABC):
                 fields["tool_choice"] = self.no_calls
         else:
             fields |= {"tool_choice": None, "parallel_tool_calls": None}  # Refused without tools.
-            if request.grammar and self.provider.grammar and "no grammar" not in self.settings:
+            if request.grammar and self.provider.grammar and NO_GRAMMAR not in self.settings:
                 fields |= self.provider.grammar(request.grammar)
         if self.provider.cache_key:
             from hashlib import sha256

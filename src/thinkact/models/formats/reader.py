@@ -29,7 +29,11 @@ class Reader(ABC):
     """Reads one reply. Subclasses handle the events of their format."""
 
     def __init__(
-        self, provider: Provider, real_names: dict[str, str], tag: Callable[[Any], Raw]
+        self,
+        provider: Provider,
+        real_names: dict[str, str],
+        max_tokens: int | None,
+        tag: Callable[[Any], Raw],
     ) -> None:
         self.whole = False
         """The reply is complete, though its usage may be still to come."""
@@ -40,6 +44,7 @@ class Reader(ABC):
         """A message to send back, for the server to carry on from."""
         self._provider = provider
         self._real_names = real_names
+        self._max_tokens = max_tokens
         self._tag = tag
         self._decoder = EventDecoder()
         self._pieces: list[str | Reasoning] = []
@@ -76,7 +81,8 @@ class Reader(ABC):
                 else:
                     self._event(event)
             except (AttributeError, LookupError, TypeError, ValueError):
-                if block:
+                # Half an event at the end is a cut, and a stray word is a keep-alive.
+                if block and str(event).startswith("{"):
                     raise Fault(f"part of the reply is unreadable: {event!r}", retry=True) from None
             if pieces:
                 yield from pieces

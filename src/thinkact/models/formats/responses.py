@@ -78,6 +78,9 @@ class ResponsesReader(Reader):
             reason = (response.get("incomplete_details") or {}).get("reason")
             self._reason = reason if reason == "content_filter" else "length"
         self._usage = response.get("usage")
+        spent = self._max_tokens and count(self._usage, "output_tokens") >= self._max_tokens
+        if spent and not self._provider.hosted:  # llama.cpp calls a cut reply "completed".
+            self._reason = "length"
         self.whole = self.ended = True
         for _, item in sorted(self._items.items()):
             parts = [*(item.get("summary") or ()), *(item.get("content") or ())]
