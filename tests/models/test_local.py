@@ -14,7 +14,7 @@ from support.local import FRANCE, TINY, gguf_file, reply
 
 from thinkact.core.errors import ContextOverflow, ModelError, UsageError
 from thinkact.core.messages import Message
-from thinkact.core.model import Request
+from thinkact.core.model import Request, Restart
 from thinkact.models import connect
 
 ENDLESS = Request("", FRANCE.messages, grammar="%llguidance {}\nstart: /(one two ){4000}/")
@@ -58,6 +58,11 @@ async def test_it_answers_and_reports_the_window_that_it_has(model):
     assert "Paris" in text
     assert completion.usage.output_tokens > 0
     assert (model.profile.window, model.profile.grammar) == (8192, True)
+
+
+async def test_requests_in_a_row_need_no_second_attempt(model):
+    pieces = [piece for _ in range(5) async for piece in model.stream(FRANCE)]
+    assert not [piece for piece in pieces if isinstance(piece, Restart)]
 
 
 async def test_a_grammar_is_obeyed_and_a_long_reply_is_cut(model):
@@ -109,9 +114,10 @@ async def test_one_server_is_shared_locked_freed_and_started_again(tiny, started
 
 def test_constructing_is_light_and_exit_in_mid_reply_is_silent(tiny):
     script = """
-import asyncio, sys, threading
+import asyncio, contextlib, sys, threading
+from thinkact.core.errors import ModelError
 from thinkact.core.messages import Message
-from thinkact.core.model import Request
+from thinkact.core.model import Request, Restart
 from thinkact.models import connect
 
 model = connect(sys.argv[1], ignore_eos=True, max_tokens=8000)
@@ -119,14 +125,38 @@ print(sorted({"xllamacpp", "huggingface_hub", "numpy"} & set(sys.modules)))
 writing = threading.Event()
 
 async def main():
-    async for _ in model.stream(Request("", [Message("user", "Hello")])):
-        writing.set()
+    with contextlib.suppress(ModelError):
+        async for _ in model.stream(Request("", [Message("user", "Hello")])):
+            writing.set()
 
 threading.Thread(target=asyncio.run, args=(main(),), daemon=True).start()
 writing.wait()
 print("huggingface_hub" in sys.modules)
 """
     assert run(script, tiny) == (0, "[]\nFalse\n", "")
+
+
+def test_dropping_the_model_in_mid_reply_does_not_hang(tiny):
+    script = """
+import asyncio, sys
+from thinkact.core.messages import Message
+from thinkact.core.model import Request
+from thinkact.models import connect
+
+async def main():
+    model = connect(sys.argv[1], window=2048, ignore_eos=True)
+    streams = [model.stream(Request("", [Message("user", "Hello")])) for _ in range(3)]
+    tasks = [asyncio.ensure_future(anext(stream)) for stream in streams]
+    await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
+    await model.aclose()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    del tasks
+    for stream in streams:
+        await stream.aclose()
+
+asyncio.run(main())
+"""
+    assert run(script, tiny) == (0, "", "")
 
 
 def test_a_missing_extra_gives_the_install_line(monkeypatch):

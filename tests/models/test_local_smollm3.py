@@ -6,6 +6,7 @@ import json
 import pytest
 from support.local import FRANCE, SMOLLM3, gguf_file, reply
 
+from thinkact import Agent
 from thinkact.core.messages import Call, Message
 from thinkact.core.model import Reasoning, Request, ToolSpec
 from thinkact.models import connect
@@ -73,8 +74,6 @@ async def test_it_thinks_only_when_asked(api, thinking):
 
 @pytest.mark.parametrize("api", APIS)
 async def test_each_client_completes_a_tool_run(api):
-    from thinkact import Agent
-
     asked = []
 
     def get_weather(city: str) -> str:

@@ -50,6 +50,8 @@ class LocalModel:
                 raise ModuleNotFoundError(name="xllamacpp")
 
         self._options = (THINKING if options.get("thinking") else DIRECT) | options
+        # llama.cpp hangs up after each stream, so a connection that was kept would fail.
+        self._options["headers"] = {**options.get("headers", {}), "Connection": "close"}
         self._name = name or source.DEFAULT_NAME
         self._loaded: Loaded | None = None
         self._loading = threading.Lock()

@@ -13,6 +13,9 @@ from thinkact.core.errors import ModelError
 from thinkact.models.local.cpus import usable_cpus
 from thinkact.models.local.header import read_header
 from thinkact.models.local.progress import Abandoned
+from thinkact.models.local.sockets import hang_up
+
+HOST = "127.0.0.1"
 
 _running: weakref.WeakValueDictionary[tuple[Path, int], Server] = weakref.WeakValueDictionary()
 _starting = threading.Lock()
@@ -50,7 +53,7 @@ class Server:
         self.key = secrets.token_urlsafe(32)
         params = xllamacpp.CommonParams()
         params.model.path = str(path)
-        params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [self.key]
+        params.hostnames, params.port, params.api_keys = [HOST], 0, [self.key]
         params.ui = params.endpoint_slots = params.warmup = False
         params.verbosity = -1
         params.n_ctx, params.n_parallel = window, 1
@@ -66,10 +69,19 @@ class Server:
             template = resources.files(__package__) / "smollm3.jinja"
             params.chat_template = template.read_text(encoding="utf-8")
         try:
-            self._engine = xllamacpp.Server(params)
+            engine = [xllamacpp.Server(params)]
         except RuntimeError as error:
             raise ModelError(
                 f"llama.cpp could not load {path}. The file may be damaged or cut short, too new "
                 "for the installed xllamacpp, or too large for the memory: try a smaller window."
             ) from error
-        self.url = f"{self._engine.listening_address}/v1"
+        self.url = f"{engine[0].listening_address}/v1"
+        # Only dropping the engine stops it. That must happen at exit too, whoever holds `self`:
+        # threads that compute on while the library is unloaded crash the process.
+        weakref.finalize(self, _stop, engine, int(engine[0].listening_address.rpartition(":")[2]))
+
+
+def _stop(engine: list[object], port: int) -> None:
+    # With a request still open the engine would wait for its client for ever, holding the GIL.
+    hang_up((HOST, port))
+    engine.clear()
