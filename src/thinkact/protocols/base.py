@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +14,7 @@ from thinkact.core.protocol import ASK_USER, Brief, Dialect, Reader
 from thinkact.protocols.listing import dumps, list_tools
 from thinkact.protocols.reading.custom import Parser, ParserReader
 from thinkact.protocols.reading.labels import quote_labels
+from thinkact.protocols.reading.reader import ReplyReader
 from thinkact.protocols.reading.toolbox import Toolbox
 from thinkact.protocols.wording import fill, wording
 
@@ -38,7 +39,7 @@ class Kit:
 
 class BaseProtocol:
     name: str
-    _reader: ClassVar[Callable[[Brief, Toolbox, Sequence[Message]], Reader]]
+    _reader: ClassVar[type[ReplyReader]]
     _lists_ask_user: ClassVar[bool] = True
 
     def __init__(
@@ -124,7 +125,7 @@ class BaseDialect:
     def reader(self, transcript: Sequence[Message]) -> Reader:
         if parser := self.protocol._parser:
             return ParserReader(self.brief, self.kit.toolbox, parser)
-        return type(self.protocol)._reader(self.brief, self.kit.toolbox, transcript)
+        return self.protocol._reader(self.brief, self.kit.toolbox, transcript)
 
     def _visible(self, messages: Sequence[Message]) -> list[Message]:
         return [message for message in messages if message.kind != self._hidden]

@@ -13,8 +13,9 @@ from thinkact.protocols.base import TextProtocol
 from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import decode, unfence
 from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.marks import UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.reader import FENCES, OPEN_FENCE, ReplyReader, wrapper
-from thinkact.protocols.reading.scanner import UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_positions, from_text, parameters
 from thinkact.protocols.wording import Unreadable
 
@@ -51,7 +52,7 @@ class BracketReader(ReplyReader):
             elif kind == "answer":
                 self.answer = yield from self.rest(self.begin_answer())
             elif kind == "observation" and self.calls:
-                return self.invented(found)
+                return (yield from self.invented(found))
         return None
 
     def _finish(self) -> Step[None]:

@@ -14,14 +14,14 @@ from thinkact.protocols.base import TextProtocol
 from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import decode
 from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.reader import FENCES, ReplyReader, wrapper
-from thinkact.protocols.reading.scanner import INDENT, UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_object
 from thinkact.protocols.wording import Unreadable
 
-_OPEN = r"\{\s{0,80}[\"']"
-_CALL_KEY = _OPEN + r"(?:toolName|params|thought|reasoning)[\"']"
-_OBJECT = Marks(object=_OPEN)
+_OPEN = r"\{\s{0,80}(?:[\"']|toolName)"
+_CALL_KEY = r"\{\s{0,80}[\"']?(?:toolName|params|thought|reasoning)[\"':]"
 _LIKELY_CALL = Marks(object=_CALL_KEY)
 _COMMA = Marks(comma="[,;]")
 _PROSE = Marks(**UNTHINK, object=f"^{INDENT}{_OPEN}", **FENCES)
@@ -38,7 +38,7 @@ class JsonReader(ReplyReader):
             yield from self.prose(*((_AFTER_CALL, None) if self.calls else (_PROSE, self.lead)))
         ):
             if kind_of(found) == "observation":
-                return self.invented(found)
+                return (yield from self.invented(found))
             if kind_of(found) == "answer":
                 raise Unreadable("call_and_answer")
             self.unread(found)
@@ -58,9 +58,9 @@ class JsonReader(ReplyReader):
         text = Text(None if hidden else "text")
         try:
             yield from self.nested(text)
-            value = decode(str(text))
+            value = decode(str(text)) if "toolName" in str(text) else {}
         except Unreadable:
-            if re.search(r"""["']toolName["']""", str(text)) or (hidden and self.exhausted):
+            if re.search(r"""toolName["']?\s*+[:：]""", str(text)) or (hidden and self.exhausted):
                 raise
             value = {}
         if "toolName" in value:

@@ -8,7 +8,7 @@ from functools import partial
 
 from thinkact.core.messages import Call, Message
 from thinkact.core.model import Completion, Request
-from thinkact.core.protocol import Answer, Brief, Dialect
+from thinkact.core.protocol import Answer, Brief, Correction, Dialect, Reading
 from thinkact.protocols.base import BaseDialect, BaseProtocol, Kit, defuse
 from thinkact.protocols.reading.leaks import LeakReader
 from thinkact.protocols.reading.scanner import MAX_REPLY
@@ -17,6 +17,14 @@ from thinkact.protocols.wording import Unreadable, fill
 
 
 class NativeReader(LeakReader):
+    def finish(self, completion: Completion) -> Reading:
+        """The model sees its own markup again only if that was the mistake."""
+        reading = super().finish(completion)
+        outcome, thought = reading.outcome, reading.thought
+        if isinstance(outcome, Correction) or not self.marked:
+            return reading
+        return Reading(outcome, thought, outcome.text if isinstance(outcome, Answer) else thought)
+
     def outcome(self, text: str, completion: Completion) -> tuple[Call, ...] | Answer:
         if not completion.calls:
             return super().outcome(text, completion)

@@ -13,8 +13,9 @@ from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import unfence
 from thinkact.protocols.reading import labels
 from thinkact.protocols.reading.labels import label
+from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.reader import FENCE, FENCES, ReplyReader, wrapper
-from thinkact.protocols.reading.scanner import INDENT, UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_text
 from thinkact.protocols.wording import Unreadable
 
@@ -29,7 +30,7 @@ _LABELS = {
 _LABEL = Marks(**UNTHINK, **_LABELS)
 _PROSE = Marks(**UNTHINK, **_LABELS, **FENCES)
 _AFTER_CALL = Marks(**_PROSE.patterns, observation1=labels.OBSERVATION)
-_NAME_END = Marks(**_LABEL.patterns, fence=FENCE)
+_NAME_END = Marks(**_LABEL.patterns, fence=f"^{INDENT}{FENCE}")
 _CODE = Marks(fence=FENCE, inline1=r"```(?:json)? ?[{\"]", inline2=r"`[{\"]")
 _TICKS = Marks(ticks="`{1,3}(?:json)?")
 _CODE_END = Marks(fence=rf"```{{1,9}}{INDENT}\r?$")
@@ -51,7 +52,7 @@ class ReactReader(ReplyReader):
             elif kind == "input":
                 raise Unreadable("input_only")
             elif kind == "observation" and self.calls:
-                return self.invented(found)
+                return (yield from self.invented(found))
             elif kind == "answer":
                 self.answer = yield from self.rest(self.begin_answer())
             elif kind == "request":
@@ -80,7 +81,9 @@ class ReactReader(ReplyReader):
             value, end = yield from self._input()
         elif self.cut and not found:
             raise Unreadable("cut")
-        elif below.lstrip().startswith("{") or (found and found[0][0] == "`" and not self.wrapped):
+        elif below.lstrip().startswith("{") or (
+            found and kind_of(found) == "fence" and not self.wrapped
+        ):
             raise Unreadable("no_input_label")
         self.call(tool, lambda: from_text(tool, value), slice(start, end))
 

@@ -14,8 +14,9 @@ from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import Literals
 from thinkact.protocols.reading import labels
 from thinkact.protocols.reading.coercion import resolved
+from thinkact.protocols.reading.marks import UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.reader import CODE, OPEN_FENCE, ReplyReader, wrapper
-from thinkact.protocols.reading.scanner import UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_positions, parameters
 from thinkact.protocols.wording import Unreadable
 
@@ -23,6 +24,7 @@ _TAGS = {"thought": "<thought>", "action": "<action>", "answer": "<final_answer>
 _PROSE = Marks(**UNTHINK, **_TAGS, **CODE)
 _AFTER_CALL = Marks(**_PROSE.patterns, **labels.RESULTS)
 _THOUGHT_END = Marks(**UNTHINK, end="</thought>")
+_THOUGHT_TEXT = Marks(**_THOUGHT_END.patterns, markup="<(?:action|final_answer)>")
 _ANSWER_END = Marks(**UNTHINK, end="</final_answer>")
 _NAME_END = Marks(**UNTHINK, arguments=r"\(", end="</action>")
 _ACTION_END = Marks(**UNTHINK, end="</action>", **labels.RESULTS)
@@ -40,9 +42,7 @@ class XmlReader(ReplyReader):
             self.marked, into = True, None
             kind = kind_of(found)
             if kind == "thought":
-                self.put(self.thought, "\n")
-                if not (yield from self.until(_THOUGHT_END, self.thought)) and not self.calls:
-                    raise Unreadable("unclosed", closer="</thought>")
+                yield from self._thought()
             elif kind == "action":
                 yield from self._action(self.offset - len(found[0]))
             elif kind == "answer":
@@ -51,8 +51,15 @@ class XmlReader(ReplyReader):
                 self.answer = str(answer)
                 return None
             else:
-                return self.invented(found)
+                return (yield from self.invented(found))
         return None
+
+    def _thought(self) -> Step[None]:
+        """Tags in a thought do nothing, and it is not shown from the first of them on."""
+        self.put(self.thought, "\n")
+        found = yield from self.until(_THOUGHT_TEXT, self.thought)
+        if found and kind_of(found) == "markup" and not (yield from self.until(_THOUGHT_END)):
+            raise Unreadable("unclosed", closer="</thought>")
 
     def _action(self, start: int) -> Step[None]:
         name, arguments, after = Text(), Text(), Text()
@@ -111,7 +118,7 @@ class XmlProtocol(TextProtocol):
             schema = resolved(tool.parameters, tool.parameters)
             names, required = parameters(tool)
             names.sort(key=lambda name: name not in required)
-            values = []
+            values: list[str] = []
             for name in names:
                 keyword = grammar.literal(f"{name}=")
                 value = grammar.value(schema["properties"][name], tool.parameters)

@@ -8,8 +8,9 @@ from functools import partial
 from thinkact.core.messages import Call
 from thinkact.core.model import Completion
 from thinkact.core.protocol import ASK_USER, Answer, Brief, Correction, Question
+from thinkact.protocols.reading.marks import Marks
 from thinkact.protocols.reading.reader import END, ReplyReader
-from thinkact.protocols.reading.scanner import Marks, Step
+from thinkact.protocols.reading.scanner import Step
 from thinkact.protocols.reading.toolbox import Toolbox, from_object
 from thinkact.protocols.wording import Unreadable, clip
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from thinkact.protocols.reading.scanner import INDENT, UNTHINK, Marks
+from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks
 
 _NUMBER = r"(?: ?#?\d{1,3})?"
 _LISTED = r"(?:\d{1,3}[.)、] {0,3})?"
@@ -28,6 +28,7 @@ RESULTS = {"observation1": OBSERVATION, "observation2": "<(?:observation|tool_re
 RESULT = Marks(**UNTHINK, **RESULTS)
 
 _ANY = label(r"thought|action(?:[ _]?input)?|observation|final[ _]?answer|request|思考|行动|观察")
+_LABELLED_LINE = rf"\n(?=(?im:{_ANY}|{FINISH}))"
 
 
 def is_no_action(name: str) -> bool:
@@ -36,4 +37,4 @@ def is_no_action(name: str) -> bool:
 
 def quote_labels(text: str) -> str:
     """Mark the lines of an observation that would read as the start of a new step."""
-    return re.sub(rf"(?im)(?={_ANY}|{FINISH})", "> ", text) if "\n" in text else text
+    return re.sub(_LABELLED_LINE, "\n> ", "\n" + text)[1:]

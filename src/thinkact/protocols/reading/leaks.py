@@ -9,8 +9,9 @@ from typing import Any
 from thinkact.core.messages import Json
 from thinkact.protocols.literals import decode
 from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.marks import UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.reader import CODE, ReplyReader, wrapper
-from thinkact.protocols.reading.scanner import UNTHINK, Marks, Step, Text, kind_of
+from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_object
 from thinkact.protocols.wording import Unreadable
 
@@ -51,40 +52,46 @@ _HEADER = Marks(
     token=r"<\|(?:channel|constrain|message)\|>", word="[acj](?:nalysis|ommentary|son|ode)"
 )
 _MESSAGE_END = Marks(end=r"<\|(?:end|return|call)\|>", next=r"<\|(?:start|channel)\|>")
-_NO_ARGUMENTS = Marks(end=r"<(?:\|call\||[｜|]tool▁call▁end[｜|])>", none="n(?:ull|one)")
+_NO_ARGUMENTS = Marks(
+    end=r"<(?:\|call\||[｜|]tool▁call▁end[｜|])>",
+    none="n(?:ull|one)",
+    fence="```",
+    next=r"\[TOOL_CALLS\]",
+)
 
 
 class LeakReader(ReplyReader):
     WRAPPER = wrapper("|".join([*_OPENERS.values(), _FIRST_KEY]))
     OBSERVATION = Marks(**UNTHINK, **_INVENTED)
-    SIGN = r"name\\*[\"']|<function=|\[ARGS\]|tool▁sep|=functions\."
+    SIGN = r"(arguments|parameters)\\*[\"']|tool.call|python_tag|<function=|tool▁sep|=functions\."
 
     def read(self) -> Step[None]:
         leaks = self.brief.profile.leaks_calls
         if leaks:
             yield from self._bare_object()
+        # Each reads what follows its mark, and returns False if prose only mentions the mark.
+        families = {
+            "tag": self._tagged,
+            "qwen": self._qwen,
+            "separator": self._deepseek,
+            "recipient": self._harmony,
+        }
         into, expected = self.lead, False
         while True:
             marks = _AFTER_CALL if self.calls else _LEAKS if leaks else _UNWRAPPING
             if not (found := (yield from self.prose(marks, into))):
                 break
-            kind, start = kind_of(found), self.offset - len(found[0])
+            kind = kind_of(found)
             if kind == "observation":
-                return self.invented(found)
+                return (yield from self.invented(found))
             if kind == "finish":
                 return (yield from self._finish())
             if kind == "channel" and found[0].endswith(">"):
                 yield from self._message(final="final" in found[0].lower())
                 if self.answer is not None:
                     return None
-            elif kind == "tag" and not (yield from self._tagged(found, into)):
+            elif kind in families and not (yield from families[kind](found, into)):
                 continue
-            elif kind == "recipient" and not (yield from self._harmony(found, into)):
-                continue
-            elif kind == "qwen":
-                yield from self._qwen(found[0][10:-1], start)
-            elif kind == "separator":
-                yield from self._deepseek(into, start)
             expected = kind == "begin"
             self.marked, into = True, Text()
         if expected:
@@ -126,7 +133,7 @@ class LeakReader(ReplyReader):
         self.call(self.toolbox.find(value["name"]), partial(from_object, arguments), markup)
 
     def _tagged(self, tag: re.Match[str], into: Text) -> Step[bool]:
-        """What follows Hermes', Mistral's or Llama's tag. False if prose only mentions the tag."""
+        """What follows Hermes', Mistral's or Llama's tag."""
         gap = Text()
         first = yield from self.space(gap)
         start = self.offset
@@ -172,16 +179,21 @@ class LeakReader(ReplyReader):
             end = self.offset
             while (yield from self.space(keep_indent=True)) == "{":
                 yield from self.nested(text)
-        elif not (yield from self.take(_NO_ARGUMENTS)) and (first not in "`[" or self.cut):
+        elif not (yield from self.peek(_NO_ARGUMENTS)) and (first or self.cut):
             raise Unreadable("leaked")
         if fenced:
             yield from self.take(_FENCE)
         self.call(tool, partial(from_object, str(text)), slice(start, end))
 
-    def _qwen(self, name: str, start: int) -> Step[None]:
-        name = name.strip("\"'")
-        if (yield from self.space()) == "{":
-            return (yield from self._named(name, start))
+    def _qwen(self, tag: re.Match[str], before: Text) -> Step[bool]:
+        name, start, gap = tag[0][10:-1].strip("\"'"), self.offset - len(tag[0]), Text()
+        first = yield from self.space(gap)
+        if first == "{":
+            yield from self._named(name, start)
+            return True
+        if first not in "<" and not self.marked and "\n" not in str(gap):
+            self.put(before, f"{tag[0]}{gap}")
+            return False
         arguments: Json = {}
         while (found := (yield from self.take(_PARAMETER))) and kind_of(found) == "parameter":
             key, value = found[0][11:-1].strip("\"' "), Text()
@@ -195,10 +207,11 @@ class LeakReader(ReplyReader):
             yield from self.space()
         if not found:
             raise Unreadable("unclosed", closer="</function>")
-        return self.call(self.toolbox.find(name), lambda: arguments, slice(start, self.offset))
+        self.call(self.toolbox.find(name), lambda: arguments, slice(start, self.offset))
+        return True
 
-    def _deepseek(self, before: Text, start: int) -> Step[None]:
-        text = str(before).rstrip()
+    def _deepseek(self, separator: re.Match[str], before: Text) -> Step[bool]:
+        start, text = self.offset - len(separator[0]), str(before).rstrip()
         name = re.split(r"[\s>]", text[-130:])[-1]
         before.parts = [text.removesuffix(name)]
         if name in ("function", "") and (after := (yield from self.take(_WORD))):
@@ -206,16 +219,17 @@ class LeakReader(ReplyReader):
         else:
             start -= len(name)
         yield from self._named(name, start)
+        return True
 
     def _harmony(self, recipient: re.Match[str], before: Text) -> Step[bool]:
-        """What follows `to=functions.name`. False if prose only mentions it."""
         start, header = self.offset - len(recipient[0]), Text()
         addressed = "".join(before.parts[-2:]).endswith("to")
         while addressed and (yield from self.space(header)):
             if not (yield from self.take(_HEADER, header)):
                 break
-        opened = self.marked or "<|" in str(header)
-        if not addressed or not (opened or (yield from self.space()) == "{"):
+        if not addressed or not ("<|message|>" in str(header) or (yield from self.space()) == "{"):
+            if addressed and (self.marked or "<|" in str(header)):
+                raise Unreadable("leaked")
             self.put(before, f"{recipient[0]}{header}")
             return False
         before.parts = [str(before)[:-2].rstrip().removesuffix("commentary")]

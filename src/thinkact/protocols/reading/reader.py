@@ -10,25 +10,13 @@ from thinkact.core.messages import Call, Json, Message
 from thinkact.core.model import Completion, ToolSpec
 from thinkact.core.protocol import ASK_USER, Answer, Brief, Channel, Correction, Reading
 from thinkact.protocols.reading.coercion import Coercion
+from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.quoting import is_quoted
-from thinkact.protocols.reading.scanner import (
-    INDENT,
-    MAX_REPLY,
-    UNTHINK,
-    EndOfReasoning,
-    Found,
-    Marks,
-    Scanner,
-    Step,
-    Text,
-    kind_of,
-)
+from thinkact.protocols.reading.scanner import MAX_REPLY, EndOfReasoning, Found, Scanner, Step, Text
 from thinkact.protocols.reading.toolbox import Toolbox
 from thinkact.protocols.wording import Unreadable, clip
 
 MAX_CALLS = 1000
-_GRACE = 1000
-"""How far to read past an invented result, in case a `</think>` shows that it was a draft."""
 
 FENCE = r"```{1,9}[\w+#. \t-]{0,30}\r?$"
 FENCES = {"fence1": FENCE, "fence2": rf"^{INDENT}~~~{{1,9}}[\w+# -]{{0,30}}\r?$"}
@@ -39,6 +27,7 @@ END = Marks(**UNTHINK)
 OPEN_FENCE = Marks(fence=FENCE)
 _THINK = Marks(think="<think>")
 _THOUGHT_END = Marks(end="</think>")
+_LATE_UNTHINK = Marks(late=r"[\s\S]{0,1000}\n" + UNTHINK["unthink"][1:])
 _FENCE_END = Marks(**UNTHINK, end1=rf"```{{1,9}}{INDENT}\r?$", end2=rf"~~~{{1,9}}{INDENT}\r?$")
 _CODE_END = Marks(end="`{1,9}", line=r"\n")
 _BRACKETS = Marks(**UNTHINK, open=r"\[", close=r"\]")
@@ -92,6 +81,15 @@ class ReplyReader(Scanner):
     def feed(self, text: str) -> Sequence[tuple[Channel, str]]:
         if self.done or not text:
             return ()
+        if self._idle and not self._idle[0].search(text) and self._size + len(text) <= MAX_REPLY:
+            self._chunks.append(text)
+            self._size += len(text)
+            into = self._idle[1]
+            if into is not None and into.channel == "text":
+                into.parts.append(text)
+                return [("text", text)]
+            self.put(into, text)
+            return self._drain()
         self._append(text)
         self._steps = self._steps or self._run()
         next(self._steps, None)
@@ -182,10 +180,11 @@ class ReplyReader(Scanner):
             self.put(into, found[0])
         raise Unreadable("unclosed", closer="]")
 
-    def invented(self, found: re.Match[str]) -> None:
+    def invented(self, found: re.Match[str]) -> Step[None]:
         """The model has begun a tool's result itself: drop it, and all that follows."""
         self._end = self.offset - len(found[0])
-        self.stop_at(self.offset + (_GRACE if self._may_be_draft() else 0))
+        if not (self._may_be_draft() and (yield from self.peek(_LATE_UNTHINK))):
+            self.stop_at(self.offset)
 
     def prose(self, marks: Marks, into: Text | None) -> Step[Found]:
         """Read up to the next mark that is not inside code."""
@@ -228,8 +227,6 @@ class ReplyReader(Scanner):
                 yield from self._body()
             except EndOfReasoning:
                 self._reset()
-                if self._limit <= MAX_REPLY:
-                    self._limit = MAX_REPLY + 1
                 yield from self._body()
         except Unreadable as problem:
             self._problem = problem
@@ -250,5 +247,5 @@ class ReplyReader(Scanner):
         except Unreadable as problem:
             self._problem = problem
             if found := (yield from self.until(self.OBSERVATION)):
-                self.invented(found)
+                yield from self.invented(found)
         yield from self.until(END)

@@ -8,55 +8,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator
-from functools import cache, cached_property
+from functools import cache
 from typing import TypeVar
 
 from thinkact.core.protocol import Channel
 from thinkact.protocols.literals import DRIVE_PATH, MAX_DEPTH, STRING_BODIES, is_literal_path
+from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks
 from thinkact.protocols.wording import Unreadable
 
 MAX_REPLY = 2**21
-MAX_MARKS = 50_000
+MAX_MARKS = 100_000
+"""Lines, brackets, quotes and tags that had to be looked at. Strings and words cost nothing."""
 
 T = TypeVar("T")
 Step = Generator[None, None, T]
 Found = re.Match[str] | None
-
-_CHARACTER = r"\\.|\[(?:\\.|[^\]\\])+\]|."
-_PIECE = rf"\(\?(?::|P<\w+>)|[|^$]|\)(?:\?|\{{0,\d+\}})?|((?:{_CHARACTER})(?:\?|\{{[01],\d+\}})?)"
-
-
-class Marks:
-    """Named patterns to look for together, in any case. A name may end in digits, to repeat it.
-
-    Each starts with `^` or one character, and repeats only as `?`, `{0,n}` or `{1,n}`. That
-    bounds what is withheld, and lets a pattern be rewritten to match its own beginnings.
-    """
-
-    def __init__(self, **patterns: str) -> None:
-        self.patterns = patterns
-
-    @cached_property
-    def whole(self) -> re.Pattern[str]:
-        return self._compile(self.patterns)
-
-    @cached_property
-    def begun(self) -> re.Pattern[str]:
-        """Also matches a mark that the end of the text cuts short."""
-
-        def or_end(piece: re.Match[str]) -> str:
-            return rf"(?:{piece[1]}|\Z)" if piece[1] else piece[0]
-
-        return self._compile({k: re.sub(_PIECE, or_end, v) for k, v in self.patterns.items()})
-
-    def _compile(self, patterns: dict[str, str]) -> re.Pattern[str]:
-        firsts = {re.findall(_CHARACTER, pattern)[0] for pattern in self.patterns.values()}
-        choices = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items()) or "(?!)"
-        return re.compile(f"(?={'|'.join(sorted(firsts))})(?:{choices})", re.I | re.M)
-
-
-def kind_of(found: re.Match[str]) -> str:
-    return (found.lastgroup or "").rstrip("0123456789")
 
 
 class Text:
@@ -76,10 +42,6 @@ class Text:
 class EndOfReasoning(Exception):
     """An unopened `</think>`: all that was read so far was reasoning."""
 
-
-INDENT = r"[ \t　]{0,40}"
-UNTHINK = {"unthink": rf"^{INDENT}</think>{INDENT}\r?$"}
-"""Part of all marks except those inside a string."""
 
 _INK = Marks(line=rf"^{INDENT}\S", ink=r"\S")
 _NONSPACE = Marks(ink=r"\S")
@@ -101,10 +63,11 @@ class Scanner:
         self.may_be_reasoning = True
         self._chunks: list[str] = []
         self._size = 0
-        self._limit = MAX_REPLY + 1
         self._buffer = "\n"  # the unread text, after one character that tells if a line starts
         self._at = 1
         self._marks = 0
+        self._idle: tuple[re.Pattern[str], Text | None] | None = None
+        """Set while waiting in mid-line, where most chunks can pass without waking the reader."""
         self._shown: list[tuple[Channel, list[str]]] = []
 
     @property
@@ -119,13 +82,11 @@ class Scanner:
     def text(self) -> str:
         return "".join(self._chunks)[: self._size]
 
-    def stop_at(self, limit: int) -> None:
-        """Ignore the reply from this offset on, whether or not that part has arrived."""
-        self._limit = min(limit, self._limit)
-        if (excess := self._size - self._limit) >= 0:
-            self._buffer = self._buffer[: len(self._buffer) - excess]
-            self._size -= excess
-            self.done = True
+    def stop_at(self, offset: int) -> None:
+        """End the reply here, however much more of it has arrived."""
+        self._buffer = self._buffer[: len(self._buffer) - self._size + offset]
+        self._size = offset
+        self.done = True
 
     def start_line(self) -> None:
         self._buffer, self._at = "\n" + self._buffer[self._at :], 1
@@ -153,14 +114,12 @@ class Scanner:
         """Read text up to the next mark, and past it. None at the end of the reply."""
         while True:
             buffer, at = self._buffer, self._at
-            found = (marks.whole if self.done else marks.begun).search(buffer, at)
+            found = self._search(marks)
             self._at = found.start() if found else len(buffer)
             self.put(into, buffer[at : self._at])
             if found and (self.done or found.end() < len(buffer)):
                 self._at = found.end()
-                self._marks += 1
-                if self._marks > MAX_MARKS:
-                    raise Unreadable("too_many", limit=MAX_MARKS)
+                self._marks += 2
                 if found.lastgroup != "unthink":
                     return found
                 self._unthink()
@@ -168,7 +127,10 @@ class Scanner:
             elif self.done:
                 return None
             else:
+                if not found and buffer[-1] != "\n":
+                    self._idle = marks.candidate, into
                 yield
+                self._idle = None
 
     def peek(self, marks: Marks) -> Step[Found]:
         """The mark that comes next, if one does."""
@@ -212,6 +174,20 @@ class Scanner:
                 return
         raise Unreadable("unclosed", closer=closers[-1])
 
+    def _search(self, marks: Marks) -> Found:
+        buffer, at = self._buffer, self._at
+        match = (marks.whole if self.done else marks.begun).match
+        while self._marks <= MAX_MARKS:
+            if buffer[at - 1] == "\n" and (found := match(buffer, at)):
+                return found
+            if not (candidate := marks.candidate.search(buffer, at)):
+                return None
+            if found := match(buffer, candidate.start()):
+                return found
+            at = candidate.end()
+            self._marks += 1
+        raise Unreadable("too_many", limit=MAX_MARKS)
+
     def _string(self, quote: str, into: Text) -> Step[None]:
         if len(quote) == 1:
             path = yield from self.peek(_PATHS[quote])
@@ -242,8 +218,8 @@ class Scanner:
         self._chunks.append(chunk)
         self._size += len(chunk)
         self._buffer, self._at = self._buffer[self._at - 1 :] + chunk, 1
-        if self._size >= self._limit:
-            self.stop_at(self._limit)
+        if self._size > MAX_REPLY:
+            self.stop_at(MAX_REPLY + 1)
 
     def _drain(self) -> list[tuple[Channel, str]]:
         shown, self._shown = self._shown, []

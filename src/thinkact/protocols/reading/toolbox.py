@@ -27,7 +27,7 @@ class Toolbox:
         if name in self._exact:
             return self._exact[name]
         name = name.partition("<|channel|>")[0].replace("\\_", "_").strip().strip("`*[] ")
-        bare = name[10:] if name.lower().startswith("functions.") else name
+        bare = re.sub(r"(?i)\Afunctions\.", "", re.sub(r"\A__(.+)__\Z", r"\1", name)).strip("`*")
         return self._exact.get(name) or self._exact.get(bare) or self._folded.get(bare.lower())
 
     def find(self, name: object) -> ToolSpec:
