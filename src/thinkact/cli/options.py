@@ -1,0 +1,124 @@
+"""The options that commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+from typer import Option
+
+
+def _option(*names: str, takes: str | None = None, says: str) -> Any:
+    return Option(*names, metavar=takes, help=says, show_default=False)
+
+
+@dataclass(frozen=True)
+class Options:
+    """`None` means that the option was not given."""
+
+    model: Annotated[
+        str | None,
+        _option(
+            "--model",
+            "-m",
+            takes="PROVIDER:NAME",
+            says="Such as qwen:qwen-plus. Default: THINKACT_MODEL, else the embedded model.",
+        ),
+    ] = None
+    base_url: Annotated[
+        str | None, _option("--base-url", takes="URL", says="The model's server, with its /v1.")
+    ] = None
+    protocol: Annotated[
+        str | None,
+        _option(
+            "--protocol", takes="NAME", says="auto, native, react, xml, json, bracket or code."
+        ),
+    ] = None
+    agent: Annotated[
+        str | None,
+        _option(
+            "--agent",
+            takes="FILE.toml|MODULE:NAME",
+            says="Your own agent. Default: one with file tools and a sandboxed shell.",
+        ),
+    ] = None
+    mcp: Annotated[
+        str | None, _option("--mcp", takes="FILE.json", says="Add the tools of these MCP servers.")
+    ] = None
+    workspace: Annotated[
+        str | None,
+        _option("--workspace", takes="FOLDER", says="Where tools work. Default: this folder."),
+    ] = None
+    network: Annotated[
+        bool | None,
+        _option("--network/--no-network", says="Let sandboxed commands use the network."),
+    ] = None
+    thread: Annotated[
+        str | None,
+        _option("--thread", "-t", takes="NAME", says="The thread to start or to carry on."),
+    ] = None
+    journal: Annotated[
+        str | None,
+        _option(
+            "--journal",
+            takes="PATH",
+            says="Where threads are kept. Default: THINKACT_JOURNAL, else your data folder.",
+        ),
+    ] = None
+    memory: Annotated[
+        str | None, _option("--memory", takes="PATH", says="Recall across threads, kept here.")
+    ] = None
+    user: Annotated[
+        str | None, _option("--user", takes="NAME", says="Whose threads and memory these are.")
+    ] = None
+    max_steps: Annotated[
+        int | None, _option("--max-steps", takes="N", says="Model replies in a turn. Default: 20.")
+    ] = None
+    max_tokens: Annotated[
+        int | None, _option("--max-tokens", takes="N", says="Tokens in a turn, in and out.")
+    ] = None
+    max_seconds: Annotated[
+        float | None, _option("--max-seconds", takes="N", says="Seconds for a turn.")
+    ] = None
+    yes: Annotated[
+        bool, _option("--yes", "-y", says="Approve calls, except the repeat of an interrupted one.")
+    ] = False
+    json: Annotated[bool, _option("--json", says="Write JSON Lines to stdout.")] = False
+
+
+Command = Callable[..., None]
+
+
+def shared(*only: str, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Give a command the shared options, or just those named, as its parameter `options`.
+
+    @app.command()
+    @shared("journal", "json")
+    def count(options: Options, status: str = "waiting") -> None: ...
+    """
+    declared = {field.name: field for field in fields(Options)}
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=declared[name].default,
+            annotation=declared[name].type,
+        )
+        for name in only or declared
+        if name not in without
+    ]
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def command(**given: Any) -> None:
+            options = Options(**{option.name: given.pop(option.name) for option in added})
+            function(options=options, **given)
+
+        own = inspect.signature(function, eval_str=True).parameters.values()
+        parameters = [*(parameter for parameter in own if parameter.name != "options"), *added]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate

@@ -1,0 +1,28 @@
+"""Events as other programs read them. Unlike a journal's records, these have every field."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from thinkact.core.events import Event
+from thinkact.core.messages import Json
+from thinkact.core.result import Result
+
+
+def event_json(event: Event) -> Json:
+    return {"type": event.type, "thread_id": event.thread_id, **to_json(event)}
+
+
+def to_json(value: Any) -> Any:
+    """A `Result`, a `Pending`, a `ThreadInfo` or the like, as dicts and lists."""
+    if isinstance(value, Result):
+        names = ("status", "reason", "answer", "pending", "steps", "usage")
+        return {"thread_id": value.thread.id} | {n: to_json(getattr(value, n)) for n in names}
+    if isinstance(value, list | tuple):
+        return [to_json(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        # `raw` is a provider's sealed reasoning, which is of use to that provider alone.
+        fields = (field.name for field in dataclasses.fields(value) if field.name != "raw")
+        return {name: to_json(getattr(value, name)) for name in fields}
+    return value
