@@ -224,6 +224,19 @@ class Agent(Generic[Output]):
         order = Order(message, thread, decisions, user, deps, request_id)
         return stream_async(self._start(order))
 
+    async def aaccept(
+        self,
+        message: Content | None = None,
+        *,
+        thread: str | Thread | None = None,
+        decisions: Mapping[str, Decision] | None = None,
+        user: str | None = None,
+        request_id: str | None = None,
+    ) -> Thread:
+        """Record a message or decisions and run nothing: `arun(thread=...)` does that, anywhere."""
+        order = Order(message, thread, decisions, user, None, request_id)
+        return await Execution(self._setup, self._store, order, Host()).accepted()
+
     async def aprompt(self, thread: Thread, position: int, *, deps: Any = None) -> Request:
         """What this agent sends its model for the reply at that position in `thread.events`."""
         return await prompt_before(self._setup, thread, position, deps)

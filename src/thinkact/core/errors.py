@@ -60,7 +60,7 @@ class StaleThread(ThinkactError):
 
 
 class ToolError(Exception):
-    """Raise from a tool to give the model exactly this message as a failed observation."""
+    """Raise from a tool to fail the call with this message, and no exception name."""
 
 
 class OutcomeUnknown(ToolError):

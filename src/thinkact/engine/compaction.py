@@ -50,7 +50,8 @@ class Compactor:
     async def compact(self, policy: Compact, overhead: int, *, forced: bool) -> bool:
         """Each batch is an event of its own, so a crash loses one request at most."""
         end = self._choose_cut(policy, overhead, forced)
-        done, batch = 0, self._window * 6 // 10
+        # The request also holds the summary so far, and needs room for the next.
+        done, batch = 0, self._window * 15 // 16 - 2 * self._summary_tokens
         while done < end:
             cuts = [cut for cut in self._cuts if done < cut <= end]
             fitting = [cut for cut in cuts if self._before[cut] - self._before[done] <= batch]

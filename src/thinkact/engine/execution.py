@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from thinkact.core import events as ev
 from thinkact.core.errors import ThinkactError, UsageError
@@ -24,6 +24,8 @@ from thinkact.engine.loop import drive
 from thinkact.engine.run import Run, Setup
 from thinkact.engine.store import Claim, Store, check_current
 from thinkact.tools.context import Context
+
+T = TypeVar("T")
 
 _running: dict[int, object] = {}
 
@@ -50,18 +52,34 @@ class Execution:
         self._tenure: asyncio.Timeout | None = None
 
     async def result(self) -> Result[Any]:
+        with one_deeper():
+            result = await self._with_thread(self._carry_out)
+        # The claim has ended, so whoever reads this event can run the thread again at once.
+        if self._log and self._log.heard:
+            await self._log.emit(ev.Done(result, result.thread.id))
+        return result
+
+    async def accepted(self) -> Thread:
+        """Record the order, for a later run to carry out."""
+
+        async def accept(run: Run) -> Thread:
+            await self._admit(run)
+            await run.log.commit()
+            return run.log.thread
+
+        return await self._with_thread(accept)
+
+    async def _with_thread(self, work: Callable[[Run], Awaitable[T]]) -> T:
         thread = self._thread()
         try:
-            with one_deeper(), _sole_run_of(thread):
-                run, result = await self._under_claim(thread)
+            with _sole_run_of(thread):
+                if self._is_journalled(thread):
+                    return await self._under_claim(thread, work)
+                return await work(self._begin(Log(thread, self._host, None, 0)))
         except ThinkactError as error:
             given = self._order.thread if isinstance(self._order.thread, Thread) else None
             error.thread = self._log.thread if self._log else given
             raise
-        # The claim has ended, so whoever reads this event can run the thread again at once.
-        if run.log.heard:
-            await run.log.emit(ev.Done(result, thread.id))
-        return result
 
     def _thread(self) -> Thread:
         """The thread that was given, or an empty one with the right id."""
@@ -86,15 +104,13 @@ class Execution:
             return True
         return given is not None and store.journal.read(thread.id, len(thread._events)) is not None
 
-    async def _under_claim(self, thread: Thread) -> tuple[Run, Result[Any]]:
-        if not self._is_journalled(thread):
-            return await self._carry_out(Log(thread, self._host, None, 0))
+    async def _under_claim(self, thread: Thread, work: Callable[[Run], Awaitable[T]]) -> T:
         claim = Claim(self._store, thread.id, self._stop)
         try:
             thread, saved = await claim.take(lambda stored: self._load(thread, stored))
             # Losing the claim cancels the run, by way of a timeout that is otherwise never due.
             async with asyncio.timeout(None) as self._tenure:
-                return await self._carry_out(Log(thread, self._host, claim, saved))
+                return await work(self._begin(Log(thread, self._host, claim, saved)))
         except TimeoutError:
             raise lost(thread.id) from None
         finally:
@@ -115,7 +131,7 @@ class Execution:
         check_current(thread, records)
         return thread, len(records)
 
-    async def _carry_out(self, log: Log) -> tuple[Run, Result[Any]]:
+    def _begin(self, log: Log) -> Run:
         order, thread = self._order, log.thread
         if order.user is not None and not (thread.user or thread._events):
             check_name(order.user, "user")
@@ -123,15 +139,25 @@ class Execution:
         _check_user(thread, order.user, fixed=False)
         self._log = log
         context = Context(order.deps, thread.user, thread.id)
-        run = Run(self._setup, thread._state, log, self._host, context)
-        turn = run.state.requests.get(order.request_id or "", run.state.turn)
-        if turn is not run.state.turn:
-            return run, await _result(run, turn, replayed=True)
+        return Run(self._setup, thread._state, log, self._host, context)
+
+    async def _admit(self, run: Run) -> Turn:
+        """The turn that the order concerns: an earlier one, if its request was seen there."""
+        order, state = self._order, run.state
+        turn = state.requests.get(order.request_id or "", state.turn)
+        if turn is not state.turn:
+            return turn
         await admit(run, order.message, order.decisions or {}, order.request_id)
-        ended = run.state.turn.end is not None
+        return state.turn
+
+    async def _carry_out(self, run: Run) -> Result[Any]:
+        turn, log = await self._admit(run), run.log
+        if turn is not run.state.turn:
+            return await _result(run, turn, replayed=True)
+        ended = turn.end is not None
         try:
             await drive(run)
-            return run, await _result(run, run.state.turn, replayed=ended)
+            return await _result(run, turn, replayed=ended)
         except asyncio.CancelledError:
             with suppress(ThinkactError):
                 await log.save()  # results that came in just before

@@ -1,0 +1,333 @@
+import asyncio
+import contextvars
+import datetime
+import enum
+import functools
+import socket
+import sqlite3
+import sys
+import threading
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from support.agents import assert_valid_history, call, get_weather, scripted, told
+from thinkact import Context, Image, Tool, ToolError, Toolset, UsageError, tool
+
+
+class Size(enum.Enum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+@dataclass
+class Item:
+    title: str
+    size: Size
+
+
+class Customer(BaseModel):
+    name: str
+    born: datetime.date
+
+
+def spec_of(function):
+    agent = scripted("ok", tools=[function])
+    agent.run("Hi")
+    return agent.model.requests[0].tools[0]
+
+
+def test_the_schema_comes_from_hints_and_the_docstring():
+    def order(
+        items: list[Item],
+        context: Context[dict],
+        speed: Literal["slow", "fast"] = "slow",
+        count: Annotated[int, Field(gt=0, description="How many")] = 1,
+    ):
+        """Place an order.
+
+        Args:
+            items: What to buy.
+        """
+
+    spec = spec_of(order)
+    item = {
+        "type": "object",
+        "properties": {
+            "title": {"type": "string"},
+            "size": {"type": "string", "enum": ["small", "large"]},
+        },
+        "required": ["title", "size"],
+        "additionalProperties": False,
+    }
+    assert (spec.name, spec.description) == ("order", "Place an order.")
+    assert spec.parameters == {
+        "type": "object",
+        "properties": {
+            "items": {"type": "array", "description": "What to buy.", "items": item},
+            "speed": {"type": "string", "enum": ["slow", "fast"], "default": "slow"},
+            "count": {
+                "type": "integer",
+                "exclusiveMinimum": 0,
+                "description": "How many",
+                "default": 1,
+            },
+        },
+        "required": ["items"],
+    }
+
+
+def test_arguments_arrive_as_the_declared_types():
+    got = []
+
+    async def order(customer: Customer, items: list[Item], context: Context[str], json: int = 2):
+        got.extend([customer, items, json, context.deps, context.user, context.thread_id])
+
+    arguments = {
+        "customer": {"name": "李雷", "born": "1990-05-01"},
+        "items": [{"title": "茶", "size": "large"}],
+    }
+    agent = scripted(call("order", **arguments), "ok", tools=[order])
+    agent.run("Hi", thread="t", user="li", deps="db")
+    customer = Customer(name="李雷", born=datetime.date(1990, 5, 1))
+    assert got == [customer, [Item("茶", Size.LARGE)], 2, "db", "li", "t"]
+
+
+def test_methods_objects_partials_and_toolsets():
+    class Shop:
+        stock = 3
+
+        @tool
+        def count(self) -> int:
+            return self.stock
+
+        @tool(name="open_hours")
+        @staticmethod
+        def hours() -> str:
+            return "9 to 5"
+
+        def price(self) -> int:
+            return 7
+
+        @property
+        def broken(self):
+            raise AssertionError
+
+    class Notes(Toolset):
+        instructions = "Notes are private."
+
+        @tool
+        async def note(self) -> str:
+            return "noted"
+
+    def greet(name: str, greeting: str) -> str:
+        return f"{greeting}, {name}"
+
+    shop = Shop()
+    tools = [shop, shop.price, Notes(), functools.partial(greet, greeting="Hi")]
+    calls = [*map(call, ["count", "open_hours", "price", "note"]), call("greet", name="Bo")]
+    agent = scripted(calls, "ok", tools=tools)
+    agent.run("Go")
+    assert told(agent) == ["3", "9 to 5", "7", "noted", "Hi, Bo"]
+    assert "Notes are private." in agent.model.requests[0].system
+    assert shop.count() == 3
+
+
+def test_a_tool_from_a_json_schema_is_checked_against_it():
+    schema = {"properties": {"n": {"type": "integer", "minimum": 1}}, "required": ["n"]}
+    double = Tool("double", "Twice n.", schema, lambda n: n * 2)
+    agent = scripted(call("double", n=0), call("double", n="4"), "ok", tools=[double])
+    agent.run("Go")
+    assert "minimum of 1" in told(agent)[0]
+    assert told(agent)[1] == "8"
+
+
+class Plain:
+    def __init__(self):
+        self.name, self._secret = "北京", "hidden"
+
+
+def cycle():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ({"城市": ["北京", None]}, '{"城市": ["北京", null]}'),
+        (None, "(no output)"),
+        ("", "(no output)"),
+        (0, "0"),
+        (Decimal("1.10"), "1.10"),
+        (datetime.date(2026, 1, 2), "2026-01-02"),
+        (Item("茶", Size.SMALL), '{"title": "茶", "size": "small"}'),
+        ("北京".encode() + b"\xff", "北京\ufffd"),
+        (Plain(), '{"name": "北京"}'),
+        (iter([1, 2]), "[1, 2]"),
+        (cycle(), "[[...]]"),
+        ({"name": "bad \udc80"}, "bad "),
+    ],
+)
+def test_any_value_becomes_readable(value, text, tmp_path):
+    agent = scripted(
+        call("give"), "ok", tools=[tool(name="give")(lambda: value)], journal=tmp_path / "j.db"
+    )
+    result = agent.run("Go")
+    assert text in told(agent)[0]
+    assert agent.threads.get(result.thread.id).events == result.thread.events
+
+
+def test_an_image_is_shown_as_one():
+    image = Image.from_bytes(b"GIF89a", "image/gif")
+    agent = scripted(call("look"), "ok", tools=[tool(name="look")(lambda: ["A chart", image])])
+    agent.run("Go")
+    shown = agent.model.requests[-1].messages[-1]
+    assert (shown.content, shown.images) == ("A chart", (image,))
+
+
+@pytest.mark.parametrize("timeout", [None, 30])
+@pytest.mark.parametrize(
+    ("act", "words"),
+    [
+        (lambda: 1 / 0, "Error: ZeroDivisionError: division by zero"),
+        (lambda: (_ for _ in ()).throw(ToolError("No such order.")), "Error: No such order."),
+        (lambda: (_ for _ in ()).throw(TimeoutError("slow")), "Error: TimeoutError: slow"),
+        (lambda: (_ for _ in ()).throw(asyncio.CancelledError()), "CancelledError"),
+        (lambda: sys.exit(2), "SystemExit(2)"),
+        (lambda: next(iter(())), "StopIteration"),
+    ],
+)
+def test_an_exception_is_an_observation(act, words, timeout):
+    agent = scripted(call("act"), "Sorry", tools=[tool(name="act", timeout=timeout)(act)])
+    assert agent.run("Go").answer == "Sorry"
+    assert words in told(agent)[0]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [(call("get_time"), "get_weather"), (call("get_weather"), "city")],
+)
+def test_a_wrong_call_runs_nothing_and_is_explained(wrong, words):
+    heard = []
+    calls = [call("get_weather", city="Oslo"), wrong]
+    agent = scripted(calls, "Sorry", tools=[get_weather], listeners=[heard.append])
+    assert agent.run("Go").answer == "Sorry"
+    assert words in told(agent)[-1]
+    assert "call_started" not in [event.type for event in heard]
+    assert_valid_history(agent.model.requests[-1].messages)
+
+
+def connects(server: socket.socket): ...
+
+
+def positional(city, /): ...
+
+
+def unresolved(city: "Nowhere"): ...  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    ("tools", "advice"),
+    [
+        ([get_weather, get_weather], "Two tools are named 'get_weather'"),
+        ([connects], "no JSON Schema"),
+        ([positional], "by keyword"),
+        ([unresolved], "Nowhere"),
+        ([lambda: 1], "no name"),
+        ([Plain], "instance"),
+        ([Plain()], "not a tool"),
+        ([tool(name="ask_user")(get_weather)], "engine's own"),
+        ([Tool("t", "", {"properties": {"n": {"type": "int"}}})], "schema of tool 't'"),
+    ],
+)
+def test_a_programmers_mistake_fails_when_the_agent_is_built(tools, advice):
+    with pytest.raises(UsageError, match=advice):
+        scripted(tools=tools)
+
+
+def test_the_decorator_takes_keywords_only():
+    with pytest.raises(UsageError, match="keywords"):
+        tool("name")
+
+
+def test_sync_tools_run_in_order_on_the_callers_thread():
+    db = sqlite3.connect(":memory:")
+    db.execute("CREATE TABLE t (n)")
+
+    def insert(n: int):
+        db.execute("INSERT INTO t VALUES (?)", (n,))
+        return db.execute("SELECT n FROM t")
+
+    agent = scripted([call("insert", n=n) for n in range(3)], "ok", tools=[insert])
+    agent.run("Go")
+    db.close()
+    assert told(agent) == ["[[0]]", "[[0], [1]]", "[[0], [1], [2]]"]
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_other_calls_run_together_and_are_reported_in_order(blocking):
+    request = contextvars.ContextVar("request")
+    everyone, quick_done = threading.Barrier(3, timeout=20), threading.Event()
+    heard = []
+
+    def slow():
+        everyone.wait()
+        quick_done.wait(20)
+        return f"slow {request.get()}"
+
+    @tool(timeout=30)
+    def timed():
+        everyone.wait()
+        return f"timed {request.get()}"
+
+    async def quick():
+        await asyncio.to_thread(everyone.wait)
+        quick_done.set()
+        return f"quick {request.get()}"
+
+    calls = [call("slow"), call("timed"), call("quick")]
+    agent = scripted(calls, "ok", tools=[slow, timed, quick], listeners=[heard.append])
+    request.set("r1")
+    agent.run("Go") if blocking else await agent.arun("Go")
+    assert told(agent) == ["slow r1", "timed r1", "quick r1"]
+    assert [event.output for event in heard if event.type == "call_finished"] == told(agent)
+
+
+async def test_an_exclusive_tool_runs_alone_after_those_before_it():
+    log = []
+
+    async def read(n: int):
+        log.append(f"+{n}")
+        await asyncio.sleep(0.01)
+        log.append(f"-{n}")
+
+    write = tool(name="write", exclusive=True)(read)
+    names = ["read", "read", "write", "read", "read"]
+    agent = scripted([call(name, n=n) for n, name in enumerate(names)], "ok", tools=[read, write])
+    await agent.arun("Go")
+    assert " ".join(log) == "+0 +1 -0 -1 +2 -2 +3 +4 -3 -4"
+
+
+def test_a_tool_cannot_change_the_log():
+    grow = Tool("grow", "", {"properties": {"items": {}}}, lambda items: items.append(2))
+    thread = scripted(call("grow", items=[1]), "ok", tools=[grow]).run("Go").thread
+    assert thread.events[1].calls[0].arguments == {"items": [1]}
+
+
+def test_discovered_tools_keep_their_names_unless_they_clash():
+    class Server(Toolset):
+        name = "remote"
+        found = (Tool("get_weather", "", {}, lambda: "far"), Tool("ping", "", {}, lambda: "pong"))
+
+        async def discover(self):
+            return self.found
+
+    calls = [call("remote_get_weather"), call("ping"), call("get_weather", city="Oslo")]
+    agent = scripted(calls, "ok", tools=[get_weather, Server()])
+    agent.run("Go")
+    assert told(agent) == ["far", "pong", "Oslo 晴，22°C"]
