@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from support.provider import Reply, ask, wait_until
@@ -46,10 +47,10 @@ async def test_a_connection_is_reused(provider, api, monkeypatch):
 async def test_a_connection_that_the_server_dropped_costs_no_retry():
     async def answer_once(reader, writer):
         body = b"data: [DONE]\n\n"
-        await reader.readuntil(b"]}")
-        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
-        await reader.read(1)
-        writer.close()
+        with closing(writer):
+            await reader.readuntil(b"]}")
+            writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+            await reader.read(1)
 
     async with await asyncio.start_server(answer_once, "127.0.0.1") as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"

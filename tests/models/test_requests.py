@@ -97,6 +97,15 @@ async def test_an_edited_history_is_not_served_from_the_cache(provider, api):
     assert next(steps(provider.requests[1].body)) == ("user", "hidden")
 
 
+async def test_a_large_prompt_arrives_whole(provider, recwarn):
+    provider.add("ok")
+    await ask(provider.connect(), Message("user", "长" * 1_000_000))
+    [request] = provider.requests
+    assert request.body["messages"][0]["content"] == "长" * 1_000_000
+    assert "transfer-encoding" not in request.headers
+    assert not [warning for warning in recwarn if "large body" in str(warning.message)]
+
+
 async def test_only_what_was_set_is_sent(provider, api):
     provider.add("ok")
     await ask(provider.connect(api), forbid_calls=True)

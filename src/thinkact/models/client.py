@@ -85,7 +85,7 @@ class HttpModel:
                     break
                 continue
             except Fault as error:
-                fault = error
+                fault = error.with_traceback(None)  # Else this frame would hold itself.
             finally:
                 if response:
                     response.close()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import io
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -81,13 +80,16 @@ class Pool:
         self, endpoint: Endpoint, headers: dict[str, str], body: bytes | None, timeout: float
     ) -> Response:
         """POST the body, or GET if there is none."""
+        large = body is not None and len(body) > _LARGE_BODY
+        if body and large:
+            headers = {**headers, "content-length": str(len(body))}
         while True:
             try:
                 async with asyncio.timeout(timeout):
                     response = await self._session.request(
                         "POST" if body else "GET",
                         endpoint.url,
-                        data=io.BytesIO(body) if body and len(body) > _LARGE_BODY else body,
+                        data=_slices(body) if body and large else body,
                         headers={**headers, **endpoint.headers},
                         proxy=endpoint.proxy,
                         allow_redirects=False,
@@ -172,6 +174,12 @@ class Response:
         else:
             stall = Fault(f"timed out: the reply stalled for {self._timeout:g} s", retry=True)
             self._response.content.set_exception(stall)
+
+
+async def _slices(body: bytes) -> AsyncGenerator[memoryview, None]:
+    """aiohttp warns of a large `bytes`, and would copy a `BytesIO` twice."""
+    for start in range(0, len(body), _LARGE_BODY):
+        yield memoryview(body)[start : start + _LARGE_BODY]
 
 
 def _step(awaitable: Awaitable[None]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -136,9 +135,20 @@ class Format(ABC):
             if len(self._heads) >= _REMEMBERED:
                 self._heads.clear()
             head = self._heads[key, self.settings] = (self._encode_head(request), request.tools)
-        as_text = self.calls_need_tools and not request.tools
-        tail = b"," + dump(paused) if paused else b""
-        return b"".join((head[0], self._encode_messages(request.messages, as_text), tail, b"]}"))
+        messages, as_text = list(request.messages), self.calls_need_tools and not request.tools
+        cache_key = (self.api, self.model, as_text)
+        done, transcript = _resume(messages, cache_key)
+        transcript = transcript or _Transcript(Turns(self.valid_id, calls_as_text=as_text))
+        if not done or done < len(messages):
+            self._extend(transcript, messages[done:])
+        body = b"".join(
+            (head[0], transcript.encoded, b"," + dump(paused) if paused else b"", b"]}")
+        )
+        if messages and messages[-1].role != "assistant":
+            last = messages.pop()
+            transcript.before = messages
+            last.cache[cache_key] = transcript
+        return body
 
     def _encode_tools(self, tools: tuple[ToolSpec, ...]) -> _Tools:
         known = self._tools.get(id(tools))
@@ -171,28 +181,17 @@ class Format(ABC):
         opening = b"".join(dump(message) + b"," for message in first)
         return b'%b%b,"%b":[%b' % (start[:-1], tools, self.messages_field.encode(), opening)
 
-    def _encode_messages(self, messages: Sequence[Message], calls_as_text: bool) -> bytes:
-        key, messages = (self.api, self.model, calls_as_text), list(messages)
-        done, transcript = _resume(messages, key)
-        if transcript is None:
-            transcript = _Transcript(Turns(self.valid_id, calls_as_text=calls_as_text))
+    def _extend(self, transcript: _Transcript, messages: list[Message]) -> None:
         items: list[Json] = []
-        if not done and messages and messages[0].role == "assistant":
-            items += self._opening()
-        for turn in transcript.turns.feed(messages[done:]) if not done or messages[done:] else ():
+        for turn in transcript.turns.feed(messages):
             if isinstance(turn, UserTurn):
                 items += self._user(turn)
-            else:
-                own = turn.raw.data if turn.raw and turn.raw.model == self.model else None
-                items += self._assistant(turn, own.get(self.api) if isinstance(own, dict) else None)
-        if items:
-            transcript.encoded += (b"," if done else b"") + dump(items)[1:-1]
-        encoded = bytes(transcript.encoded)
-        if messages and messages[-1].role != "assistant":
-            last = messages.pop()
-            transcript.before = messages
-            last.cache[key] = transcript
-        return encoded
+                continue
+            if not (items or transcript.encoded):
+                items += self._opening()
+            own = turn.raw.data if turn.raw and turn.raw.model == self.model else None
+            items += self._assistant(turn, own.get(self.api) if isinstance(own, dict) else None)
+        transcript.encoded += (b"," if transcript.encoded else b"") + dump(items)[1:-1]
 
 
 def _resume(messages: list[Message], key: object) -> tuple[int, _Transcript | None]:

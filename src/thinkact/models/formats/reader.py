@@ -95,7 +95,7 @@ class Reader(ABC):
         """None if the reply is paused. Raises if it did not end as a reply should."""
         if not self.whole:
             raise self._unfinished()
-        reason = self._reason.lower()
+        reason = str(self._reason).lower()
         if reason == "model_context_window_exceeded":
             raise Fault("the reply ran into the end of the context window", kind=ContextOverflow)
         if reason in _FAILURES:
@@ -105,10 +105,11 @@ class Reader(ABC):
                 self._decoder, self.whole, self.ended = EventDecoder(), False, False
                 return None
             calls, usage, kept = self._result()
+            refusal = "".join(self._refusal)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Fault(f"the reply is unreadable: {error!r}", retry=True) from None
-        finish = "refused" if self._refusal else _FINISHES.get(reason, "stop")
-        detail = ("".join(self._refusal) or reason) if finish in ("refused", "malformed") else ""
+        finish = "refused" if refusal else _FINISHES.get(reason, "stop")
+        detail = (refusal or reason) if finish in ("refused", "malformed") else ""
         raw = self._tag(load(dump(kept))) if kept else None  # The round trip mends surrogates.
         return Completion(tuple(calls), finish, detail, usage, raw)
 
