@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from thinkact.toolsets.files import Files
     from thinkact.toolsets.shell import Shell
+    from thinkact.toolsets.sql import SQL
 
-__all__ = ["Files", "Shell"]
+__all__ = ["SQL", "Files", "Shell"]
 
-_MODULES = {"Files": "files", "Shell": "shell"}
+_MODULES = {"Files": "files", "Shell": "shell", "SQL": "sql"}
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still reports a misspelt name
 

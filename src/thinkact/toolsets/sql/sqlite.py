@@ -1,0 +1,87 @@
+"""A SQLite file, through the standard library."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from thinkact.core.errors import ToolError, UsageError
+from thinkact.toolsets.sql.database import Rows, too_slow
+
+_LARGEST_VALUE = 20_000_000  # bytes
+_STEPS_BETWEEN_CHECKS = 200
+# Full-text and R-tree tables ask for the last two themselves.
+_READING_PRAGMA = re.compile(
+    r"(table|index)_(x?info|list)|foreign_key_list|data_version|page_size", re.I
+)
+_TABLES = (
+    "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
+    "AND name NOT LIKE 'sqlite!_%' ESCAPE '!' ORDER BY name"
+)
+
+
+def _authorize(action: int, subject: str | None, *_: str | None) -> int:
+    """Close the ways round a read-only file. VACUUM INTO attaches its target."""
+    refused = action == sqlite3.SQLITE_ATTACH or (
+        action == sqlite3.SQLITE_PRAGMA and not _READING_PRAGMA.fullmatch(subject or "")
+    )
+    return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
+
+
+class SqliteFile:
+    dialect = "SQLite"
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path.expanduser().resolve()
+        if not self._path.is_file():
+            # A mistyped URL comes here too, and may hold a password.
+            shown = "that name" if re.search("[@=]", str(path)) else self._path
+            raise UsageError(
+                f"There is no database file at {shown}. Give the path of a SQLite file, "
+                "or a URL such as postgresql://user:password@host/database."
+            )
+        self.name = self._path.stem
+        self._timeout = timeout
+
+    def tables(self) -> list[str]:
+        with self._connect() as connection:
+            return [name for (name,) in connection.execute(_TABLES)]
+
+    def definition(self, table: str) -> str:
+        with self._connect() as connection:
+            found = connection.execute("SELECT sql FROM sqlite_master WHERE name = ?", [table])
+            return "\n".join(sql for (sql,) in found)
+
+    @contextmanager
+    def select(self, sql: str, rows: int) -> Iterator[Rows]:
+        with self._connect() as connection:
+            cursor = connection.execute(sql)
+            if cursor.description is None:
+                raise ToolError("That is not a query. Send one SELECT statement.")
+            yield [column[0] for column in cursor.description], cursor
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        deadline = time.monotonic() + self._timeout
+        address = f"{self._path.as_uri()}?mode=ro"
+        try:
+            with closing(sqlite3.connect(address, self._timeout, uri=True)) as connection:
+                connection.text_factory = lambda data: data.decode(errors="replace")
+                connection.execute("PRAGMA query_only = ON")  # temporary tables too
+                connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LARGEST_VALUE)
+                connection.set_authorizer(_authorize)
+                connection.set_progress_handler(
+                    lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS
+                )
+                yield connection
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_INTERRUPT:
+                raise ToolError(too_slow(self._timeout)) from None
+            if code in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY):
+                raise ToolError("The database is read-only. Send one SELECT statement.") from None
+            raise ToolError(str(error)) from None

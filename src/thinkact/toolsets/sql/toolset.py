@@ -1,0 +1,105 @@
+"""The SQL tools."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from thinkact.core.errors import ToolError
+from thinkact.tools.function import tool
+from thinkact.tools.tool import Tool
+from thinkact.tools.toolset import Toolset, marked_methods
+from thinkact.toolsets.options import check_positive
+from thinkact.toolsets.sql.database import Database, as_csv
+from thinkact.toolsets.sql.sqlite import SqliteFile
+
+_CONNECTING = 10.0  # seconds allowed on top of the query's own
+_FENCE = re.compile(r"```(?:\w*\n)?(.*)```", re.S)
+
+
+def sqlite_path(database: str) -> Path | None:
+    """The file that a path or a sqlite:/// URL names, or `None` for any other URL."""
+    if url := re.match(r"sqlite(?:\+\w+)?://(?:/([^?]*))?", database):
+        return Path(url[1] or "")
+    return None if "://" in database else Path(database)
+
+
+class SQL(Toolset):
+    """List, describe and query the tables of a database. The database itself refuses writes.
+
+    Args:
+        database: The path of a SQLite file, or a SQLAlchemy URL.
+        max_rows: The most rows that one query shows.
+        timeout: Seconds after which a query is stopped.
+        read_only_account: Your word that the URL's account can only read. It is needed for
+            databases other than SQLite, PostgreSQL, MySQL and MariaDB.
+    """
+
+    def __init__(
+        self,
+        database: str | os.PathLike[str],
+        *,
+        max_rows: int = 100,
+        timeout: float = 30,
+        read_only_account: bool = False,
+    ) -> None:
+        check_positive(max_rows=max_rows, timeout=timeout)
+        self._database: Database
+        if path := sqlite_path(os.fspath(database)):
+            self._database = SqliteFile(path, timeout)
+        else:
+            from thinkact.toolsets.sql.server import Server
+
+            self._database = Server(os.fspath(database), timeout, read_only_account)
+        self._max_rows = int(max_rows)
+        self._tools = marked_methods(self)
+        for each in self._tools:
+            each.timeout = timeout + _CONNECTING
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"\W+", "_", self._database.name)
+
+    @property
+    def instructions(self) -> str:
+        return (
+            f"You can read the {self._database.dialect} database {self.name}. "
+            "Look up its tables and columns before you write a query."
+        )
+
+    def tools(self) -> Sequence[Tool]:
+        return ()
+
+    async def discover(self) -> Sequence[Tool]:
+        """As discovered tools, those of two databases are named apart."""
+        return self._tools
+
+    @tool(idempotent=True)
+    def list_tables(self) -> str:
+        """List the database's tables."""
+        return "\n".join(self._database.tables()) or "The database has no tables."
+
+    @tool(idempotent=True)
+    def describe_table(self, table: str) -> str:
+        """Show a table's columns and keys."""
+        tables = self._database.tables()
+        if table not in tables:
+            known = {name.lower(): name for name in tables}
+            wanted = table.strip("\"'`[] ").lower()
+            if wanted not in known:
+                near = difflib.get_close_matches(wanted, known, n=10, cutoff=0)
+                names = ", ".join(known[name] for name in near) or "none"
+                raise ToolError(f"There is no table {table!r}. The nearest are: {names}.")
+            table = known[wanted]
+        return self._database.definition(table)
+
+    @tool(idempotent=True)
+    def run_query(self, sql: str) -> str:
+        """Run one SELECT statement. The rows come as CSV."""
+        fenced = _FENCE.fullmatch(sql.strip())
+        sql = fenced[1] if fenced else sql
+        with self._database.select(sql, self._max_rows + 1) as (columns, rows):
+            return as_csv(columns, rows, self._max_rows)

@@ -1,0 +1,148 @@
+import csv
+import io
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from support.calling import call, finished
+from thinkact import Agent, Call, UsageError
+from thinkact.testing import ScriptedModel
+from thinkact.toolsets import SQL
+
+COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+
+
+def make(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+    return path
+
+
+@pytest.fixture
+def shop(root):
+    return make(
+        root / "shop #1%.db",
+        """
+        CREATE TABLE orders (id INTEGER PRIMARY KEY AUTOINCREMENT, city TEXT, total REAL);
+        INSERT INTO orders VALUES (1, '北京', 12.5), (2, 'a,"b"\nc', NULL);
+        CREATE VIEW big AS SELECT * FROM orders WHERE total > 10;
+        """,
+    )
+
+
+def test_list_describe_and_query(shop):
+    sql = SQL(shop)
+    assert call(sql, "list_tables").output == "big\norders"
+    assert "city TEXT" in call(sql, "describe_table", table='"Orders"').output
+    assert "nearest are: orders, big" in call(sql, "describe_table", table="order").output
+    text = call(sql, "run_query", sql="```sql\nSELECT * FROM orders;\n```").output
+    assert list(csv.reader(io.StringIO(text))) == [
+        ["id", "city", "total"],
+        ["1", "北京", "12.5"],
+        ["2", 'a,"b"\nc', "NULL"],
+    ]
+    assert call(sql, "run_query", sql="SELECT id FROM big WHERE 0").output == "id\n(no rows)"
+    assert "no such column: town" in call(sql, "run_query", sql="SELECT town FROM big").output
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DELETE FROM orders",
+        "WITH x AS (SELECT 1) UPDATE orders SET total = 0 RETURNING id",
+        "SELECT 1; DROP TABLE orders",
+        "CREATE TEMP TABLE t AS SELECT 1",
+        "ATTACH '{root}/new.db' AS new",
+        "VACUUM INTO '{root}/copy.db'",
+        "PRAGMA query_only = OFF",
+        "PRAGMA journal_mode = WAL",
+        "SELECT load_extension('{root}/absent')",
+    ],
+)
+def test_nothing_is_written(shop, root, statement):
+    before = shop.read_bytes()
+    assert call(SQL(shop), "run_query", sql=statement.format(root=root)).outcome == "error"
+    assert shop.read_bytes() == before
+    assert list(root.iterdir()) == [shop]
+
+
+def test_virtual_tables_and_a_live_writer_are_read(root):
+    path = make(
+        root / "notes.db",
+        """
+        PRAGMA journal_mode = WAL;
+        CREATE VIRTUAL TABLE notes USING fts5(body);
+        CREATE VIRTUAL TABLE boxes USING rtree(id, low, high);
+        """,
+    )
+    with closing(sqlite3.connect(path)) as writer:
+        writer.execute("INSERT INTO notes VALUES ('green tea')")
+        writer.commit()
+        for query, rows in {
+            "SELECT * FROM notes('tea')": "body\ngreen tea",
+            "SELECT id FROM boxes": "id\n(no rows)",
+            "SELECT value FROM json_each('[7]')": "value\n7",
+            "SELECT name FROM pragma_table_info('notes')": "name\nbody",
+        }.items():
+            assert call(SQL(path), "run_query", sql=query).output == rows
+
+
+def test_limits_of_rows_size_and_time(shop):
+    def query(sql, **options):
+        return call(SQL(shop, **options), "run_query", sql=sql).output
+
+    assert query(COUNTING + "SELECT i FROM n", max_rows=2).startswith("i\n1\n2\n[Only the first 2")
+    assert query("SELECT id FROM orders", max_rows=2) == "id\n1\n2"
+    assert len(query(COUNTING + "SELECT hex(zeroblob(9000)) FROM n")) < 25_000
+    assert query("SELECT zeroblob(99) AS b") == "b\n<99 bytes>"
+    assert "too big" in query("SELECT zeroblob(900000000)")
+    assert "stopped after 0.05 seconds" in query(COUNTING + "SELECT max(i) FROM n", timeout=0.05)
+
+
+def test_two_databases_are_named_apart(root):
+    both = [SQL(make(root / f"{name}.db", f"CREATE TABLE {name}1 (x)")) for name in "ab"]
+    model = ScriptedModel([[Call("b_list_tables"), Call("a_list_tables")], "Done."])
+    events = finished(Agent(model, tools=both).run("Go."))
+    assert {e.call.name: e.output for e in events} == {"a_list_tables": "a1", "b_list_tables": "b1"}
+
+
+def test_sqlite_needs_no_extra(shop):
+    script = (
+        "import sys; sys.modules['sqlalchemy'] = None; from thinkact.toolsets import SQL\n"
+        "print(SQL('sqlite:///' + sys.argv[1]).list_tables()); SQL('postgresql://localhost/a')"
+    )
+    done = subprocess.run([sys.executable, "-c", script, shop], capture_output=True, text=True)
+    assert done.stdout == "big\norders\n"
+    assert 'pip install ".[sql]"' in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("database", "advice"),
+    [
+        ("absent.db", "no database file at .*absent.db"),
+        ("sqlite://", "no database file"),
+        ("postgresql:/me:hunter2@localhost/a", "no database file"),
+        ("postgresql://me:my@hunter2@localhost/a", "write @ as %40"),
+        ("postgresql://me:hunter2/a", "should look like"),
+        ("postgresql+nothing://me:hunter2@localhost/a", "cannot be used"),
+        ("mssql://me:hunter2@localhost/a", "read_only_account=True"),
+    ],
+)
+def test_mistakes_are_explained_without_the_password(database, advice):
+    with pytest.raises(UsageError, match=advice) as raised:
+        SQL(database)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_another_dialect_works_on_the_users_word(root):
+    from sqlalchemy.dialects import registry
+
+    registry.register("other", "sqlalchemy.dialects.sqlite.pysqlite", "SQLiteDialect_pysqlite")
+    path = make(root / "a.db", "CREATE TABLE t (x INT NOT NULL); INSERT INTO t VALUES (5)")
+    sql = SQL(f"other:///{path}", read_only_account=True)
+    assert call(sql, "describe_table", table="t").output == "t\n  x INTEGER NOT NULL"
+    assert call(sql, "run_query", sql="SELECT x FROM t;").output == "x\n5"
+    assert "one statement" in call(sql, "run_query", sql="SELECT 1; SELECT 2").output
