@@ -1,0 +1,154 @@
+"""`agent_memory.json`, the file that hand-written agents keep."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from thinkact.core.errors import UsageError
+from thinkact.memory.entry import (
+    FACT,
+    MAX_CHARACTERS,
+    Entry,
+    fact_id,
+    local_time,
+    make_id,
+    storable,
+)
+
+logger = logging.getLogger("thinkact")
+
+MAX_BYTES = 256 * 2**20
+_FIELDS = ("role", "content", "timestamp", "toolName", "toolResult")
+_SPELLINGS = {name.lower(): name for name in _FIELDS}
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:[T ]*(\d\d?)(:.*))?")
+_EXAMPLE = '"2025-01-02 09:00:00"'
+
+
+def read(path: Path) -> list[Entry]:
+    """Every entry, or an error that names the first bad one."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is over {MAX_BYTES >> 20} MB. Split it.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        items = json.loads(data, object_pairs_hook=_Object)
+    except UnicodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(items, list):
+        raise UsageError(f"{path} must hold an array of entries, each with {', '.join(_FIELDS)}.")
+    entries, seen, ignored, turn = [], Counter[str](), set[str](), ""
+    for number, item in enumerate(items, 1):
+        try:
+            fields = _fields_of(item, ignored)
+            role, content, tool, result = _texts_of(fields)
+            moment = _moment(fields["timestamp"])
+        except ValueError as error:
+            raise UsageError(f"Entry {number} of {path}: {error}. Nothing was imported.") from None
+        # As written, so that an import in another time zone sees the same entries.
+        key = make_id(moment.isoformat(), role, content, tool, result)
+        seen[key] += 1
+        entry_id = fact_id(content) if role == FACT else make_id(key, seen[key])
+        turn = entry_id if role == "user" else turn
+        own_turn = "" if role == FACT else turn
+        entries.append(
+            Entry(entry_id, moment.timestamp(), role, content, tool, result, "", own_turn)
+        )
+    if ignored:
+        logger.warning("These fields of %s are not imported: %s", path, sorted(ignored)[:10])
+    return entries
+
+
+def not_among(entries: Iterable[Entry], stored: Iterable[Entry]) -> list[Entry]:
+    """An exported entry is the stored one, though the file lacks its id and exact time."""
+    unmatched = Counter(map(_as_written, stored))
+    new = []
+    for entry in entries:
+        written = _as_written(entry)
+        unmatched[written] -= 1
+        if unmatched[written] < 0:
+            new.append(entry)
+    return new
+
+
+def dumps(entries: Iterable[Entry]) -> str:
+    items = [dict(zip(_FIELDS, _as_written(entry), strict=True)) for entry in entries]
+    return json.dumps(items, ensure_ascii=False, indent=2) + "\n"
+
+
+def _as_written(entry: Entry) -> tuple[str | None, ...]:
+    return entry.role, entry.content, local_time(entry.time), entry.tool, entry.result
+
+
+class _Object(dict[str, Any]):
+    """Keeps the keys that a dict would silently drop."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+
+
+def _fields_of(item: object, ignored: set[str]) -> dict[str, Any]:
+    if not isinstance(item, _Object):
+        raise ValueError(f"it must be an object with {', '.join(_FIELDS)}")
+    fields: dict[str, Any] = {}
+    for key, value in item.pairs:
+        spelling = re.sub(r"[\W_]", "", key).lower()
+        if name := _SPELLINGS.get(spelling):
+            if fields.setdefault(name, value) != value:
+                raise ValueError(f'it has "{name}" twice')
+        elif key not in ignored:
+            if close := difflib.get_close_matches(spelling, _SPELLINGS, 1, 0.8):
+                raise ValueError(f'it has {key!r:.40}, which should be "{_SPELLINGS[close[0]]}"')
+            ignored.add(key)
+    for name in _FIELDS[:3]:
+        if fields.get(name) is None:
+            raise ValueError(f'it has no "{name}"')
+    return fields
+
+
+def _texts_of(fields: dict[str, Any]) -> tuple[str, str, str | None, str | None]:
+    if not isinstance(fields.get("toolResult"), str | None):
+        fields["toolResult"] = json.dumps(fields["toolResult"], ensure_ascii=False)
+    texts = {name: fields[name] for name in _FIELDS if fields.get(name) is not None}
+    for name, text in texts.items():
+        if not isinstance(text, str):
+            raise ValueError(f'"{name}" must be a string, not {json.dumps(text):.40}')
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f'"{name}" is over {MAX_CHARACTERS:,} characters')
+        texts[name] = storable(text)
+    role = texts["role"].strip().lower()
+    if not re.fullmatch(r"[\w -]{1,32}", role):
+        raise ValueError(f'"role" must be a word such as "user" or "assistant", not {role!r:.40}')
+    return (
+        role,
+        texts["content"],
+        texts.get("toolName", "").strip() or None,
+        texts.get("toolResult"),
+    )
+
+
+def _moment(text: str) -> datetime:
+    """Only with the year first: 01/02/2025 is January to some and February to others."""
+    if match := _YEAR_FIRST.fullmatch(unicodedata.normalize("NFKC", text).strip()):
+        year, month, day, hour, rest = match.groups()
+        try:
+            clock = f"T{hour:0>2}{rest}" if hour else ""
+            moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{clock}")
+            local_time(moment.timestamp())
+            return moment
+        except (ValueError, OverflowError, OSError):
+            pass
+    raise ValueError(f'"timestamp" must be a time written like {_EXAMPLE}, not {text!r:.40}')
