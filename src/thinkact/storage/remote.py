@@ -1,0 +1,50 @@
+"""What database servers have in common: a URL with a password in it, and brief outages."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from thinkact.core.errors import UsageError
+
+T = TypeVar("T")
+
+OUTAGE_SECONDS = 30.0
+CONNECT_SECONDS = 5
+
+_URL = re.compile(r"(?P<scheme>\w+)://(?:[^@/?#]*@)?(?P<place>[^@?]*)(?:\?[^@]*)?")
+
+
+def without_secrets(url: str) -> str:
+    """The URL's scheme, host and database, for messages.
+
+    Refuses a URL in which a driver would take part of the password for a host, and show it.
+    """
+    if not (parts := _URL.fullmatch(url)):
+        raise malformed(url)
+    return f"{parts['scheme']}://{parts['place']}"
+
+
+def malformed(url: str) -> UsageError:
+    scheme = url.partition(":")[0]
+    return UsageError(
+        f"The {scheme}:// URL cannot be read. Write {scheme}://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with @ / ? # % and space in the password as %40 %2F %3F %23 %25 and %20."
+    )
+
+
+def through_outage(attempt: Callable[[], T], is_outage: Callable[[Exception], bool]) -> T:
+    """Try again while the server restarts. Giving up at once could lose a tool's result."""
+    deadline = None
+    pause = 0.0  # often the server is back, and only the idle connection was dead
+    while True:
+        try:
+            return attempt()
+        except Exception as error:
+            deadline = deadline or time.monotonic() + OUTAGE_SECONDS
+            if not is_outage(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(pause)
+        pause = min(pause * 2 + 0.02, 0.5)
