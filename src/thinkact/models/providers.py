@@ -166,5 +166,5 @@ PROVIDERS = {
         probe_grammar=True,
     ),
     "lmstudio": Provider("http://localhost:1234/v1", "LM_API_TOKEN", hosted=False),
-    "compatible": Provider("", "THINKACT_API_KEY", hosted=False),
+    "compatible": Provider("", "COMPATIBLE_API_KEY", hosted=False),
 }
