@@ -29,7 +29,7 @@ def build_agent(options: Options) -> Agent[Any]:
         agent = import_agent(options.agent).replace(**given)
 
     changes: dict[str, Any] = {
-        "tools": [*(_moved(tool, options) for tool in agent._tools), *_added_tools(options)],
+        "tools": [*(_moved(tool, options) for tool in agent.tools), *_added_tools(options)],
         "limits": _limits(agent._setup.limits, options),
     }
     if options.base_url is not None and "model" not in given:
@@ -48,7 +48,7 @@ def open_threads(options: Options) -> Threads:
 
 def describe_sandbox(agent: Agent[Any]) -> str | None:
     """Which sandbox confines the agent's commands, and what it does not cover."""
-    for tool in agent._tools:
+    for tool in agent.tools:
         if isinstance(tool, Shell):
             box = tool.sandbox
             asks = ", so each command needs approval" if box.needs_approval else ""

@@ -7,17 +7,27 @@ import typer
 
 from thinkact.cli.failures import EXIT_CODES
 from thinkact.cli.options import Options, shared
+from thinkact.core.errors import UsageError
 
 app = typer.Typer()
 
 
 @app.command()
 @shared()
-def run(options: Options, task: Annotated[str, typer.Argument(metavar="TASK")]) -> None:
+def run(
+    options: Options,
+    task: Annotated[
+        str | None, typer.Argument(metavar="TASK", help="Without it, or with -, read from stdin.")
+    ] = None,
+) -> None:
     """Carry out one task, and print the answer."""
-    from thinkact.cli.building import build_agent
+    from thinkact.cli.opening import open_conversation, read_input
 
-    with build_agent(options) as agent:
-        result = agent.run(task, thread=options.thread, user=options.user)
-    print(result.answer, file=sys.stdout)
+    if task == "-" or (task is None and not sys.stdin.isatty()):
+        task = read_input()
+    if not (task and task.strip()):
+        raise UsageError('Give a task, as in: thinkact run "Count the lines in README.md"')
+    with open_conversation(options) as conversation:
+        result = conversation.turn(task)
+        conversation.advise(result)
     raise typer.Exit(EXIT_CODES[result.status])

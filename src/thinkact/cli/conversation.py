@@ -1,0 +1,140 @@
+"""A thread in the command's hands: what `run`, `chat` and `resume` have in common."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from thinkact import Agent, Approve, Event, Pending, Result, Thread, ThreadBusy, UsageError
+from thinkact.cli import advice, remembered
+from thinkact.cli.failures import CutShort
+from thinkact.cli.options import Options
+from thinkact.cli.text import tell
+from thinkact.cli.views import View
+from thinkact.cli.views.rows import pending_row
+from thinkact.core.pauses import Decision
+from thinkact.core.wording import say
+
+CLAIM_WAIT_SECONDS = 10.5
+
+Decisions = Mapping[str, Decision]
+
+
+class Conversation:
+    def __init__(
+        self, agent: Agent[Any], options: Options, view: View, thread_id: str, old: Thread | None
+    ) -> None:
+        self.thread_id = thread_id
+        self.interactive = sys.stdin.isatty() and sys.stderr.isatty() and not options.json
+        self._agent = agent
+        self._options = options
+        self._view = view
+        self._began = old.events[0].time if old else None
+        self._saved: bool | None = None
+        """Whether the options are remembered; `None` until this process has added an event."""
+        self._record = remembered.record_of(options)
+        self._seconds = 0.0
+        view.narrator.thread_id = thread_id
+        view.narrator.language = old._state.turn.language if old else "en"
+
+    def turn(
+        self, message: str | None, decisions: Decisions | None = None, *, patient: bool = False
+    ) -> Result[Any]:
+        """Run as far as can be without leaving. `patient` outwaits a dead process's claim."""
+        self._seconds = 0.0
+        with self._advising():
+            run = self._run_when_free if patient else self._run
+            result = run(message, decisions or {})
+            while result.status == "waiting" and (further := self._decide(result.pending)):
+                result = further
+            self._view.result(result, self._seconds)
+            if not self.interactive:
+                for pending in result.pending:
+                    self._view.row(pending_row(pending))
+        return result
+
+    def advise(self, result: Result[Any]) -> None:
+        if result.pending:
+            self._view.commands(advice.for_pending(self._resume_command(), result.pending))
+
+    def _decide(self, waiting: list[Pending]) -> Result[Any] | None:
+        """Each decision is recorded as it is made, so that leaving loses none."""
+        if self._options.yes and (approvable := list(filter(yes_approves, waiting))):
+            return self._run(None, {pending.id: Approve(by="--yes") for pending in approvable})
+        if not self.interactive:
+            return None
+        from thinkact.cli.prompts import Prompter
+
+        pending = waiting[0]
+        self._view.row(pending_row(pending))
+        while True:
+            try:
+                decision = Prompter().decide(pending, self._options.user)
+            except EOFError:
+                return None
+            try:
+                return self._run(None, {pending.id: decision})
+            except UsageError as error:  # an edit that does not fit the tool
+                if not (error.thread and pending in error.thread.pending):
+                    raise
+                tell("Error", str(error), "red")
+
+    def _run_when_free(self, message: str | None, decisions: Decisions) -> Result[Any]:
+        deadline, told = time.monotonic() + CLAIM_WAIT_SECONDS, False
+        while True:
+            try:
+                return self._run(message, decisions)
+            except ThreadBusy as error:
+                if error.thread or time.monotonic() > deadline:  # with a thread, the run had begun
+                    raise
+            if not told:
+                told = True
+                self._view.note("Another process holds this thread. Waiting up to 10 s for it.")
+            time.sleep(0.25)
+
+    def _run(self, message: str | None, decisions: Decisions) -> Result[Any]:
+        started, agent = time.monotonic(), self._agent
+        limits = agent._setup.limits
+        if limits.seconds and self._seconds:  # the engine's clock starts again at each approval
+            left = max(limits.seconds - self._seconds, 0.001)
+            agent = agent.replace(limits=replace(limits, seconds=left))
+        stream = agent.stream(
+            message, thread=self.thread_id, decisions=decisions, user=self._options.user
+        )
+        with self._view.working("Reading"), closing(stream):
+            for event in stream:
+                if event.type == "done":
+                    result = event.result
+                else:
+                    self._remember(event)
+                    self._view.event(event)
+        self._seconds += time.monotonic() - started
+        return result
+
+    def _remember(self, event: Event) -> None:
+        """Not before the run has been accepted, and before any tool runs."""
+        if self._saved is None and (now := getattr(event, "time", None)) is not None:
+            began = now if self._began is None else self._began
+            self._saved = remembered.remember(self.thread_id, began, self._record)
+
+    def _resume_command(self) -> str:
+        return advice.resume_command(self._options, self.thread_id, saved=bool(self._saved))
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            moved = self._saved is not None and not isinstance(error, UsageError)
+            hint = f"To carry on:\n  {self._resume_command()}" if moved else ""
+            raise CutShort(self.thread_id, hint) from error
+
+
+def yes_approves(pending: Pending) -> bool:
+    """Not the repeat of an interrupted call: only someone who has checked can allow that."""
+    asked = (say(language, "approve_repeat", name=pending.call.name) for language in ("en", "zh"))
+    return pending.kind == "approval" and pending.question not in asked

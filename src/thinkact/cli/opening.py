@@ -1,0 +1,78 @@
+"""From the command line to a `Conversation`, saying at once what is about to be used."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from thinkact.cli import remembered
+from thinkact.cli.options import Options
+from thinkact.cli.views import View, choose_view
+from thinkact.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from thinkact import Thread
+    from thinkact.cli.conversation import Conversation
+
+MAX_INPUT = 50_000_000  # bytes
+
+
+@contextmanager
+def open_conversation(options: Options) -> Iterator[Conversation]:
+    view = choose_view(as_json=options.json)
+    options = remembered.anchored(options)
+    with view.working("Starting"):
+        old = _existing(options)
+        if old:
+            options = _carried_on(options, old, view)
+        view.header(*_facts(options))
+
+        from thinkact.cli.building import build_agent, describe_sandbox
+        from thinkact.cli.conversation import Conversation
+
+        agent = build_agent(options)
+        if sandbox := describe_sandbox(agent):
+            view.note(sandbox)
+    with agent:
+        thread_id = os.urandom(6).hex() if options.thread is None else options.thread
+        yield Conversation(agent, options, view, thread_id, old)
+
+
+def read_input() -> str:
+    data = sys.stdin.buffer.read(MAX_INPUT + 1)
+    if len(data) > MAX_INPUT:
+        raise UsageError("The input is over 50 MB. Put it in a file for the agent to read.")
+    return data.decode("utf-8-sig", errors="replace").strip()
+
+
+def _existing(options: Options) -> Thread | None:
+    if options.thread is None:
+        return None
+    from thinkact.cli.building import open_threads
+
+    return open_threads(options).get(options.thread)
+
+
+def _carried_on(options: Options, thread: Thread, view: View) -> Options:
+    if record := remembered.recall(thread):
+        return remembered.restore(options, record)
+    if not (options.model or options.agent or os.environ.get("THINKACT_MODEL")):
+        raise UsageError(
+            f"Thread {thread.id!r} was not started by this command, so its model is not known. "
+            "Name it with --model (--model local for the embedded one), or give --agent."
+        )
+    if not (options.agent or options.workspace):
+        view.note("This thread's workspace is not known, so the current folder is used.")
+    return options
+
+
+def _facts(options: Options) -> list[str]:
+    default = None if options.agent else os.environ.get("THINKACT_MODEL", "").strip() or "local"
+    folder, home = Path(options.workspace or os.getcwd()), Path.home()
+    place = "~" / folder.relative_to(home) if folder.is_relative_to(home) else folder
+    facts = [options.agent, options.model or default, str(place)]
+    return [*filter(None, facts), *(["network allowed"] if options.network else [])]

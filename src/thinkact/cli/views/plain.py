@@ -1,0 +1,55 @@
+"""The view for a pipe, which the others refine."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from thinkact.cli.text import count, duration, one_line, safe
+from thinkact.cli.views.rows import Narrator, Row
+
+if TYPE_CHECKING:
+    from thinkact import Event, Result
+
+
+class View:
+    """Each step on stderr when it is complete. On stdout the answer, once it is final."""
+
+    def __init__(self) -> None:
+        self.narrator = Narrator()
+        self._out = sys.stdout
+
+    def header(self, *facts: str) -> None:
+        self.note(" · ".join(["thinkact", *map(one_line, facts)]))
+
+    def note(self, text: str) -> None:
+        print(safe(text), file=sys.stderr, flush=True)
+
+    def commands(self, text: str) -> None:
+        """Text to copy, which is never wrapped."""
+        print(safe(text), file=sys.stderr, flush=True)
+
+    @contextmanager
+    def working(self, doing: str) -> Iterator[None]:
+        """Round anything slow. What a tool prints must not pass for the answer."""
+        with redirect_stdout(sys.stderr):
+            yield
+
+    def event(self, event: Event) -> None:
+        if row := self.narrator.row(event):
+            self.row(row)
+
+    def row(self, row: Row) -> None:
+        print(row.plain(self.narrator.language), file=sys.stderr, flush=True)
+
+    def result(self, result: Result[Any], seconds: float) -> None:
+        if result.status != "waiting":
+            self.answer(result.answer)
+            tokens = result.usage.input_tokens + result.usage.output_tokens
+            facts = [count(result.steps, "step"), count(tokens, "token"), duration(seconds)]
+            self.note(" · ".join([*facts, f"thread {result.thread.id}"]))
+
+    def answer(self, text: str) -> None:
+        print(safe(text) if self._out.isatty() else text, file=self._out, flush=True)

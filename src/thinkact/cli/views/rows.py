@@ -1,0 +1,187 @@
+"""Events as labelled rows of safe text, which the views lay out."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from thinkact.cli.text import count, duration, exact, one_line, safe
+from thinkact.core.language import Language, language_of
+
+if TYPE_CHECKING:
+    from thinkact import Call, Event, Pending
+    from thinkact.events import CallFinished, Replied
+
+MAX_LINES = 8
+MAX_CHARACTERS = 600
+BAR = "│ "
+
+LABELS = {  # in English, in Chinese, and its style
+    "user": ("User", "用户", "bold"),
+    "thought": ("Thought", "思考", "bold magenta"),
+    "action": ("Action", "行动", "bold cyan"),
+    "ok": ("Observation", "观察", "bold green"),
+    "error": ("Observation", "观察", "bold red"),
+    "denied": ("Not run", "未执行", "bold red"),
+    "skipped": ("Not run", "未执行", "bold yellow"),
+    "unknown": ("Unknown", "未知", "bold yellow"),
+    "question": ("Question", "提问", "bold yellow"),
+    "approval": ("Approval", "审批", "bold yellow"),
+    "external": ("Your turn", "请执行", "bold yellow"),
+    "approved": ("Approved", "已批准", "bold green"),
+    "retry": ("Retry", "重试", "bold yellow"),
+    "note": ("Note", "提示", "bold blue"),
+    "memory": ("Memory", "记忆", "bold blue"),
+    "limit": ("Limit", "上限", "bold yellow"),
+    "failed": ("Failed", "失败", "bold red"),
+    "answer": ("Answer", "回答", "bold"),
+}
+
+
+class Line(NamedTuple):
+    text: str
+    style: str = ""
+    lead: str = ""
+    """An argument's name, or `BAR` beside each line of a long value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    kind: str
+    lines: list[Line]
+    seconds: float | None = None
+    depth: int = 0
+    """How many sub-agents down."""
+
+    def label(self, language: Language) -> str:
+        return LABELS[self.kind][language == "zh"]
+
+    def plain(self, language: Language) -> str:
+        took = "" if self.seconds is None else f" ({duration(self.seconds)})"
+        first, *rest = [line.lead + line.text for line in self.lines] or [""]
+        lines = [f"{self.label(language)}{took}: {first}", *(f"  {line}" for line in rest)]
+        return "\n".join("    " * self.depth + line for line in lines)
+
+
+class Narrator:
+    """`whole` is for a stored thread: nothing is cut, and nothing is left to a prompt to show."""
+
+    def __init__(self, thread_id: str = "", *, whole: bool = False) -> None:
+        self.thread_id = thread_id
+        self.language: Language = "en"
+        self._whole = whole
+        self._alone: set[str] = set()
+        """Calls that were their reply's only one, so that their results need no name."""
+        self._untimed: dict[str, float] = {}
+        """The seconds of replies with no thought to show them beside, by their first call."""
+
+    def depth(self, thread_id: str) -> int:
+        return thread_id[len(self.thread_id) :].count("/")
+
+    def row(self, event: Event) -> Row | None:
+        depth = self.depth(event.thread_id)
+        if event.type == "message" and not (depth or event.answers):
+            self.language = language_of(event.text)
+        return (self._tell_stored(event, depth) if self._whole else None) or self._tell(
+            event, depth
+        )
+
+    def _tell(self, event: Event, depth: int) -> Row | None:
+        match event.type:
+            case "reply":
+                return self._thought(event, depth)
+            case "call_started":
+                lines = _call(event.call, safe, whole=self._whole)
+                return Row("action", lines, self._untimed.pop(event.call.id, None), depth)
+            case "call_finished" if event.call.name != "ask_user":
+                return self._observation(event, depth)
+            case "unreadable":
+                return Row("retry", self._text(event.problem), None, depth)
+            case "retrying":
+                return Row("retry", self._text(event.reason), None, depth)
+            case "decided" if event.verdict == "approve":
+                return Row("approved", self._text(f"by {event.by or 'the user'}"), None, depth)
+            case "note":
+                kind = "memory" if event.kind == "memory" else "note"
+                return Row(kind, self._text(event.text, "dim"), None, depth)
+            case "compacted":
+                text = f"Summarised {count(event.messages, 'message')} to make room."
+                return Row("note", self._text(text, "dim"), None, depth)
+            case "limit":
+                from thinkact.core.wording import say
+
+                return Row("limit", self._text(say(self.language, event.reason)), None, depth)
+        return None
+
+    def _tell_stored(self, event: Event, depth: int) -> Row | None:
+        match event.type:
+            case "message" if event.answers or not depth:
+                return Row("user", self._text(event.text), None, depth)
+            case "decided" if event.verdict == "provide":
+                return Row("user", self._text(event.text), None, depth)
+            case "paused":
+                return pending_row(event.pending, depth)
+            case "answer" if not depth:
+                return Row("answer", self._text(event.answer))
+            case "failed":
+                return Row("failed", self._text(event.message or event.error))
+        return None
+
+    def _thought(self, event: Replied, depth: int) -> Row | None:
+        if len(event.calls) == 1:
+            self._alone.add(event.calls[0].id)
+        lines = self._text(event.reasoning, "dim italic") + _lines(safe(event.thought.strip()))
+        if not lines and event.calls and event.seconds:
+            self._untimed[event.calls[0].id] = event.seconds
+        return Row("thought", lines, event.seconds or None, depth) if lines else None
+
+    def _observation(self, event: CallFinished, depth: int) -> Row:
+        named = [] if event.call.id in self._alone else [Line(one_line(event.call.name), "bold")]
+        lines = self._text(event.output, "red" if event.outcome == "error" else "")
+        if event.images:
+            lines.append(Line(count(len(event.images), "image"), "dim"))
+        ran = event.outcome in ("ok", "error")
+        lines = named + (lines or [Line("(nothing)", "dim")])
+        return Row(event.outcome, lines, event.seconds if ran else None, depth)
+
+    def _text(self, text: str, style: str = "") -> list[Line]:
+        return _lines(text.strip("\n").rstrip(), style, safe, whole=self._whole)
+
+
+def pending_row(pending: Pending, depth: int = 0) -> Row:
+    """Nothing of a call that waits for a decision is cut or hidden."""
+    lines = _lines(safe(pending.question), "bold" if pending.kind == "question" else "")
+    if pending.kind != "question":
+        lines += _call(pending.call, exact, whole=True)
+    return Row(pending.kind, lines, None, depth)
+
+
+Clean = Callable[[str], str]
+
+
+def _call(call: Call, clean: Clean, *, whole: bool) -> list[Line]:
+    lines = [Line(clean(call.name).replace("\n", r"\n"), "bold")]
+    for key, value in call.arguments.items():
+        name = clean(key).replace("\n", r"\n")
+        is_text = isinstance(value, str) and value.strip()
+        text = value if is_text else json.dumps(value, ensure_ascii=False)
+        if "\n" in text:
+            text = text.removesuffix("\n")
+            size = count(text.count("\n") + 1, "line")
+            lines.append(Line(f"({size})", "dim", f"{name}: "))
+            lines += [line._replace(lead=BAR) for line in _lines(text, "", clean, whole=whole)]
+        else:
+            first, *cut = _lines(text, "", clean, whole=whole)
+            lines += [first._replace(lead=f"{name}: "), *cut]
+    return lines
+
+
+def _lines(text: str, style: str = "", clean: Clean = str, *, whole: bool = True) -> list[Line]:
+    kept = text if whole else "\n".join(text[:MAX_CHARACTERS].split("\n")[:MAX_LINES])
+    lines = [Line(line, style) for line in clean(kept).split("\n")] if text else []
+    if rest := text[len(kept) :]:
+        left = (rest.count("\n"), "more line") if "\n" in rest else (len(rest), "more character")
+        lines.append(Line(f"… {count(*left)}", "dim"))
+    return lines

@@ -1,0 +1,75 @@
+"""Stored threads, on stdout."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from thinkact.cli.text import one_line
+from thinkact.cli.views import is_screen
+from thinkact.cli.views.rows import Narrator, Row
+
+if TYPE_CHECKING:
+    from thinkact import Thread
+    from thinkact.agent.threads import ThreadInfo
+    from thinkact.core.language import Language
+
+_COLOURS = {"answered": "green", "failed": "red"}
+
+
+def print_list(infos: list[ThreadInfo]) -> None:
+    """In a pipe: no heading, and tabs between the columns."""
+    rows = [
+        (one_line(info.id), info.status, _when(info.updated), one_line(info.title))
+        for info in infos
+    ]
+    if not rows:
+        print("No threads.", file=sys.stderr)
+    elif not is_screen(sys.stdout):
+        print("\n".join("\t".join(row) for row in rows))
+    else:
+        from rich.table import Table
+        from rich.text import Text
+
+        from thinkact.cli.views.layout import new_console
+
+        table = Table(box=None, pad_edge=False, expand=True)
+        table.add_column("Thread", overflow="fold")
+        table.add_column("Status", no_wrap=True)
+        table.add_column("Updated", style="dim")
+        table.add_column("Task", no_wrap=True, ratio=1)
+        for name, status, when, title in rows:
+            table.add_row(
+                Text(name), Text(status, _COLOURS.get(status, "yellow")), when, Text(title)
+            )
+        new_console(stderr=False).print(table)
+
+
+def print_thread(thread: Thread) -> None:
+    narrator = Narrator(thread.id, whole=True)
+    owner = f" · user {thread.user}" if thread.user else ""
+    print(one_line(f"thread {thread.id} · {thread.status}{owner}"))
+    for event in thread.events:
+        if row := narrator.row(event):
+            _print_row(row, narrator.language)
+    if thread.pending:
+        print("\nWaiting for:")
+    for pending in thread.pending:
+        print(" ", one_line(f"{pending.id} {pending.kind}: {pending.question}"))
+
+
+def _print_row(row: Row, language: Language) -> None:
+    if row.kind in ("user", "thought", "answer") and not row.depth:
+        print()
+    if not is_screen(sys.stdout):
+        print(row.plain(language))
+        return
+    from thinkact.cli.views.layout import lay_out, new_console
+
+    console = new_console(stderr=False)
+    console.print(*lay_out(console, row, language), sep="\n", soft_wrap=True)
+
+
+def _when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

@@ -1,0 +1,140 @@
+"""The view for a terminal: finished steps stay, and the one under way streams below them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from thinkact.cli.text import duration, one_line, safe
+from thinkact.cli.views.layout import lay_out, new_console, width_of
+from thinkact.cli.views.plain import View
+from thinkact.cli.views.rows import Line, Row
+from thinkact.cli.views.stage import FRAME_SECONDS, Stage
+
+if TYPE_CHECKING:
+    from thinkact import Delta, Event
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+PREVIEW = 3000  # characters; a frame costs the same however long the reply grows
+_DOING = {
+    "Starting": "启动中",
+    "Reading": "阅读中",
+    "Writing": "生成中",
+    "Running": "正在执行",
+}
+
+
+class TerminalView(View):
+    def __init__(self) -> None:
+        super().__init__()
+        self._console = new_console(stderr=True)
+        self._stage = Stage(self._console, self._frame)
+        self._doing, self._since = "", 0.0
+        self._running: dict[str, str] = {}
+        """The names of calls, by id."""
+        self._drafts: dict[str, dict[str, str]] = {}
+        """By thread, then by channel: the end of the reply so far."""
+        self._preview: list[Text] | None = None
+        self._last = ""
+        """The kind of what was printed last, which decides where blank lines go."""
+
+    def header(self, *facts: str) -> None:
+        self._wrap(Text.assemble(("thinkact", "bold"), "  ", " · ".join(map(one_line, facts))))
+
+    def note(self, text: str) -> None:
+        self._wrap(Text(safe(text), "dim"))
+
+    def commands(self, text: str) -> None:
+        self._stage.print([Text(), Text(safe(text))])
+
+    @contextmanager
+    def working(self, doing: str) -> Iterator[None]:
+        self._begin(doing)
+        self._running, self._drafts, self._preview = {}, {}, None
+        with self._stage.running():
+            yield
+
+    def event(self, event: Event) -> None:
+        with self._stage.lock:
+            self._preview = None
+            if event.type == "delta":
+                self._extend(event)
+                return
+            if event.type == "call_started":
+                self._running[event.call.id] = event.call.name
+            elif event.type == "call_finished":
+                self._running.pop(event.call.id, None)
+            self._drafts.pop(event.thread_id, None)
+            self._begin("Reading")
+            super().event(event)
+
+    def row(self, row: Row) -> None:
+        lines = lay_out(self._console, row, self.narrator.language)
+        self._stage.print(self._gap_before(row.kind, row.depth) + lines)
+        self._last = row.kind
+
+    def answer(self, text: str) -> None:
+        self._last = ""
+        if not self._out.isatty():
+            super().answer(text)
+            return
+        from thinkact.cli.views.markdown import render_markdown
+
+        console = new_console(stderr=False)
+        lines = [Text(), *render_markdown(console, text), Text()]
+        console.print(Text("\n").join(lines), soft_wrap=True)
+
+    def _gap_before(self, kind: str, depth: int) -> list[Text]:
+        """A blank line goes before each step."""
+        opens = kind in ("thought", "action", "question", "approval", "external", "limit")
+        inside = self._last in ("thought", "action", "approved")
+        return [Text()] if not self._last or (opens and not inside and not depth) else []
+
+    def _wrap(self, text: Text) -> None:
+        lines = text.wrap(self._console, width_of(self._console), overflow="fold")
+        self._stage.print(list(lines))
+
+    def _begin(self, doing: str) -> None:
+        self._doing, self._since = doing, time.monotonic()
+
+    def _extend(self, delta: Delta) -> None:
+        self._doing = "Writing"
+        draft = self._drafts.setdefault(delta.thread_id, {})
+        if delta.channel == "answer":
+            draft.pop("text", None)  # it is now given again
+        draft[delta.channel] = (draft.get(delta.channel, "") + delta.text)[-PREVIEW:]
+
+    def _frame(self) -> list[Text]:
+        if self._preview is None:
+            self._preview = [line for item in self._drafts.items() for line in self._draft(*item)]
+        doing, names = self._doing, ""
+        if self._running and not self._drafts:
+            doing, names = "Running", ", ".join(self._running.values())
+        if self.narrator.language == "zh":
+            doing = _DOING.get(doing, doing)
+        elapsed = time.monotonic() - self._since
+        status = Text.assemble(
+            (SPINNER[int(time.monotonic() / FRAME_SECONDS) % len(SPINNER)], "cyan"),
+            (
+                f" {one_line(f'{doing} {names}')}  {duration(elapsed) if elapsed >= 1 else ''}",
+                "dim",
+            ),
+        )
+        status.truncate(self._console.width - 3, overflow="ellipsis")  # leaving room for a ^C
+        return [*self._preview, Text(), status]
+
+    def _draft(self, thread_id: str, draft: dict[str, str]) -> list[Text]:
+        lines, depth = [], self.narrator.depth(thread_id)
+        if thought := safe(draft.get("thought", "").strip()):
+            row = Row("thought", [Line(line) for line in thought.split("\n")], None, depth)
+            lines += self._gap_before("thought", depth)
+            lines += lay_out(self._console, row, self.narrator.language)
+        if text := draft.get("answer") or draft.get("text"):
+            from thinkact.cli.views.markdown import render_markdown
+
+            lines += [Text(), *render_markdown(self._console, text)]
+        return lines
