@@ -1,0 +1,109 @@
+"""What the API takes. The OpenAPI document is made from these."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from thinkact import Approve, Deny, Image, Provide
+from thinkact.core.messages import Json
+from thinkact.core.pauses import Decision
+from thinkact.core.state import Status
+
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Form(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        extra="forbid",  # a misspelt `conversationId` would otherwise start a new conversation
+    )
+
+
+class Verdict(Form):
+    verdict: Literal["approve", "deny", "provide"]
+    arguments: Json | None = None
+    """With "approve": all the arguments, in place of the model's."""
+    reason: str = ""
+    """With "deny": what the model is told."""
+    value: Any = None
+    """With "provide": a question's answer, or an external call's result."""
+    by: str | None = None
+    """Who decided. A server that knows its users records the caller instead."""
+
+    def decision(self) -> Decision:
+        if self.verdict == "approve":
+            return Approve(self.arguments, self.by)
+        return Deny(self.reason, self.by) if self.verdict == "deny" else Provide(self.value)
+
+
+def decisions_of(verdicts: dict[str, Verdict]) -> dict[str, Decision]:
+    return {pending_id: verdict.decision() for pending_id, verdict in verdicts.items()}
+
+
+class Delivery(Form):
+    stream: bool = False
+    """Reply with server-sent events. `Accept: text/event-stream` does the same."""
+    wait: bool = True
+    """If false, reply with 202 as soon as the request is durable."""
+
+
+class ChatQuery(Delivery):
+    model_config = ConfigDict(extra="ignore")  # clients add their own, to defeat caches
+
+    conversation_id: str | None = None
+    """Any name of up to 200 characters. Without one, a new conversation starts."""
+    message: str
+    request_id: str | None = None
+    """An idempotency key, like the `Idempotency-Key` header."""
+
+    def content(self) -> list[str | Image]:
+        return [self.message]
+
+
+class Chat(ChatQuery):
+    model_config = ConfigDict(extra="forbid")
+
+    images: list[str] = []
+    """`data:` or http(s) URLs."""
+
+    def content(self) -> list[str | Image]:
+        return [self.message, *map(Image, self.images)]
+
+
+class Decisions(Delivery):
+    decisions: dict[str, Verdict] = Field(min_length=1)
+    """By the ids of what is pending."""
+
+
+class Approvals(Form):
+    user: str | None = None
+    conversation_id: str
+    decisions: dict[str, Verdict] = Field(min_length=1)
+
+
+class Fork(Form):
+    step: Count | None = None
+    """How many of the agent's replies to keep, with their results. By default, all."""
+
+
+class Query(Form):
+    model_config = ConfigDict(extra="ignore")
+
+
+class Limit(Query):
+    limit: int = Field(100, ge=0, le=10_000)
+
+
+class Listing(Limit):
+    status: Status | None = None
+
+
+class Start(Query):
+    start: Count = 0
+    """The first position wanted. A `Last-Event-ID` header takes its place."""

@@ -1,0 +1,159 @@
+"""The OpenAPI document, made from the routes and their forms."""
+
+from __future__ import annotations
+
+import re
+import typing
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from pydantic.json_schema import models_json_schema
+
+from thinkact.core.events import StoredEvent
+from thinkact.core.messages import Json
+from thinkact.core.state import Status
+from thinkact.serve.api.routes import Operation
+
+_TEXT, _FLAG, _COUNT = {"type": "string"}, {"type": "boolean"}, {"type": "integer"}
+_ANY_OBJECT = {"type": "object"}
+_USER = {"type": ["string", "null"]}
+_STATUS = {"enum": list(typing.get_args(Status))}
+_SUCCESS = {"Summary": "201", "Decided": "202"}
+_REFUSALS = (
+    "400: a wrong request. 401: no key or user. 403: not allowed. 404: no such conversation. "
+    "409: it is running. 413: too large. 429: too many runs. 502: the run failed. 503: stopping."
+)
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _list(items: Json) -> Json:
+    return {"type": "array", "items": items}
+
+
+def _object(*optional: str, **properties: Json) -> Json:
+    required = [name for name in properties if name not in optional]
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _replies() -> Json:
+    """The schemas of what the routes give. A test checks real replies against them."""
+    types = [kind.type for kind in typing.get_args(StoredEvent)]
+    pending = _list(_ref("Pending"))
+    whose = _object(user=_USER, conversationId=_TEXT, title=_TEXT)
+    details = _object(
+        mayDecide=_list(_TEXT), messages=_list(_ANY_OBJECT), events=_list(_ref("Event"))
+    )
+    return {
+        "Agent": _object(name=_TEXT, user=_USER),
+        "Problem": _object(message=_TEXT, type=_TEXT, code=_TEXT),
+        "Error": _object(error=_ref("Problem")),
+        "Call": _object(id=_TEXT, name=_TEXT, arguments=_ANY_OBJECT),
+        "Pending": _object(
+            id=_TEXT,
+            kind={"enum": ["question", "approval", "external"]},
+            question=_TEXT,
+            call=_ref("Call"),
+        ),
+        "Outcome": _object(
+            "error",
+            conversationId=_TEXT,
+            status=_STATUS,
+            answer=_TEXT,
+            pending=pending,
+            error=_ref("Problem"),
+        ),
+        "Event": _object(
+            "thread_id",
+            "position",
+            type={"enum": ["start", *types, "delta", "retrying", "done"]},
+            thread_id=_TEXT,
+            position=_COUNT,
+        ),
+        "Summary": _object(
+            conversationId=_TEXT,
+            user=_USER,
+            title=_TEXT,
+            status=_STATUS,
+            running=_FLAG,
+            updated={"type": "number"},
+            pending=pending,
+        ),
+        "Threads": _object(threads=_list(_ref("Summary"))),
+        "Thread": {"allOf": [_ref("Summary"), details]},
+        "Prompt": _object(system=_TEXT, messages=_list(_ANY_OBJECT), tools=_list(_ANY_OBJECT)),
+        "Cancelled": _object(conversationId=_TEXT, cancelled=_FLAG),
+        "Deleted": _object(conversationId=_TEXT, deleted=_FLAG),
+        "Waiting": _object(approvals=_list({"allOf": [_ref("Pending"), whose]})),
+        "Decided": _object(conversationId=_TEXT, decided=_list(_TEXT)),
+    }
+
+
+def document(name: str, operations: Sequence[Operation], prefix: str) -> Json:
+    forms = dict.fromkeys(operation.takes for operation in operations if operation.takes)
+    _, found = models_json_schema(
+        [(form, "validation") for form in forms], ref_template="#/components/schemas/{model}"
+    )
+    schemas = found["$defs"] | _replies()
+    healthy = {"200": {"description": "Serving."}, "503": {"description": "Stopping."}}
+    paths: Json = {"/health": {"get": {"security": [], "responses": healthy}}}
+    for operation in operations:
+        path = re.sub(r":\w+}", "}", operation.path)
+        paths.setdefault(path, {})[operation.method.lower()] = _describe(operation, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": name, "version": version("thinkact")},
+        "servers": [{"url": prefix or "/"}],
+        "security": [{"key": []}, {}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _describe(operation: Operation, schemas: Json) -> Json:
+    gives = operation.gives
+    content = {} if gives == "Event" else _json(gives)
+    parameters = [
+        _parameter(name, "path", _COUNT if kind == "int" else _TEXT, required=True)
+        for name, kind in re.findall(r"{(\w+):(\w+)}", operation.path)
+    ]
+    responses: Json = {
+        _SUCCESS.get(gives, "200"): {"description": "Done.", "content": content},
+        "default": {"description": _REFUSALS, "content": _json("Error")},
+    }
+    if gives in ("Outcome", "Event"):
+        content["text/event-stream"] = {"schema": _ref("Event")}
+    if gives == "Outcome":
+        responses["202"] = {"description": "Accepted, with `wait` false.", "content": _json(gives)}
+    if operation.path == "/chat":
+        parameters.append(_parameter("Idempotency-Key", "header", _TEXT))
+    if operation.path == "/chat" or gives == "Event":
+        parameters.append(_parameter("Last-Event-ID", "header", _COUNT))
+    described = {
+        "operationId": operation.handler.__name__,
+        "summary": operation.handler.__doc__,
+        "parameters": parameters,
+        "responses": responses,
+    }
+    if operation.takes and operation.method == "POST":
+        described["requestBody"] = {"content": _json(operation.takes.__name__)}
+    elif operation.takes:
+        form = schemas[operation.takes.__name__]
+        parameters += [
+            _parameter(name, "query", schema, required=name in form.get("required", ()))
+            for name, schema in form["properties"].items()
+        ]
+    return described
+
+
+def _json(name: str) -> Json:
+    return {"application/json": {"schema": _ref(name)}}
+
+
+def _parameter(name: str, place: str, schema: Json, *, required: bool = False) -> Json:
+    return {"name": name, "in": place, "required": required, "schema": schema}

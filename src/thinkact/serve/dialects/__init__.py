@@ -1,0 +1,1 @@
+"""The agent behind other people's protocols."""

@@ -1,0 +1,48 @@
+"""Why a request was not served, and the HTTP status that says so."""
+
+from __future__ import annotations
+
+from thinkact.core.errors import (
+    StaleThread,
+    StorageError,
+    ThinkactError,
+    ThreadBusy,
+    UsageError,
+)
+
+
+class Refusal(ThinkactError):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class Overloaded(Refusal):
+    def __init__(self, limit: int, what: str) -> None:
+        message = f"The server is at its limit of {limit} {what} at once. Try again shortly."
+        super().__init__(429, "overloaded", message)
+
+
+def stopping() -> Refusal:
+    return Refusal(503, "stopping", "The server is stopping. Send the request again shortly.")
+
+
+def no_such(conversation_id: str) -> Refusal:
+    return Refusal(404, "not_found", f"There is no conversation {conversation_id!r:.80}.")
+
+
+def refusal_for(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case UsageError():
+            return Refusal(400, "bad_request", str(error))
+        case StorageError():
+            return Refusal(503, "storage", str(error))
+        case ThreadBusy() | StaleThread():
+            message = "This conversation is running. Wait for that to end, or cancel it."
+            return Refusal(409, "busy", message)
+        case ThinkactError():
+            return Refusal(409, "conflict", str(error))
+    return Refusal(500, "internal", "The server failed. Its log has the details.")

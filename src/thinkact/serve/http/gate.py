@@ -1,0 +1,118 @@
+"""Who may come in: by address, by site, by key and by name."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+
+from thinkact.serve.errors import Refusal
+from thinkact.serve.hooks import Authenticate, call_hook
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host)
+        return getattr(address, "ipv4_mapped", None) or address
+    return None
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower().rstrip(".") == "localhost"
+
+
+def host_of(authority: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(f"//{authority}").hostname or ""
+    return ""
+
+
+def origin_of(url: str) -> str:
+    return "/".join(url.lower().split("/")[:3])
+
+
+def _forbidden(message: str) -> Refusal:
+    return Refusal(403, "forbidden", message)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Gate:
+    api_key: str | None
+    authenticate: Authenticate | None
+    hosts: Collection[str]
+    origins: Collection[str]
+
+    def check_address(self, request: Request) -> None:
+        peer = request.client.host if request.client else ""
+        if not (self.api_key or self.authenticate) and _address(peer) and not is_loopback(peer):
+            raise _forbidden(
+                "This server answers only its own machine. To open it, set THINKACT_API_KEY."
+            )
+        # A name that an attacker has pointed at this address gives their page no key.
+        if self.api_key and not self.hosts:
+            return
+        host = host_of(request.headers.get("host", ""))
+        own = (request.scope.get("server") or ("",))[0]
+        named = host in self.hosts or "*" in self.hosts
+        if not (named or host == own or is_loopback(host) or (self._locked and _address(host))):
+            raise _forbidden(
+                f"This server does not go by the name {host!r:.80}. "
+                "Add that to allowed_hosts (--allow-host)."
+            )
+
+    @property
+    def _locked(self) -> bool:
+        return bool(self.api_key or self.authenticate)
+
+    def check_site(self, request: Request) -> None:
+        """Browsers say where a request comes from. Other clients say nothing, and pass."""
+        headers = request.headers
+        site = headers.get("sec-fetch-site")
+        origin = origin_of(headers.get("origin") or headers.get("referer") or "")
+        if site == "same-origin" or ("origin" in headers and origin in self.origins):
+            return
+        foreign = origin and origin.partition("://")[2] != headers.get("host", "").lower()
+        if foreign or site not in (None, "none"):
+            raise _forbidden(
+                "Requests from another site are refused. "
+                "To allow one, add it to allowed_origins (--allow-origin)."
+            )
+
+    async def user_of(self, request: Request) -> str | None:
+        if self.api_key:
+            scheme, _, key = request.headers.get("authorization", "").partition(" ")
+            right = hmac.compare_digest(key.strip().encode("latin-1"), self.api_key.encode())
+            if not (right and scheme.lower() == "bearer"):
+                message = "The key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+                raise Refusal(401, "unauthorized", message)
+        if not self.authenticate:
+            return None
+        user = await call_hook(self.authenticate, request)
+        if user is None or user is False or user == "":
+            raise Refusal(401, "unauthorized", "You are not signed in.")
+        # `True`, or an object's default text, would put everyone in one account or none.
+        if isinstance(user, bool) or not isinstance(user, str | int):
+            raise TypeError(f"`authenticate` must return a user's id, not a {type(user).__name__}")
+        return str(user)
+
+
+def check_deliberate(request: Request) -> None:
+    """A GET that acts must come from a program: a browser follows links and redirects unasked."""
+    headers = request.headers
+    if "sec-fetch-site" in headers:
+        followed = headers.get("sec-fetch-dest", "empty") != "empty"
+    else:  # browsers leave those headers out over plain HTTP, except on loopback
+        followed = "Gecko" in headers.get("user-agent", "") and not (
+            "origin" in headers or headers.get("authorization", "").lower().startswith("bearer ")
+        )
+    if followed or request.method == "HEAD":
+        raise _forbidden(
+            "A link cannot start a run. Use the web page, fetch, EventSource, or a client "
+            "such as curl."
+        )

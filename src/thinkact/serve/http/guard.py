@@ -1,0 +1,93 @@
+"""What stands in front of every route: the gate, the limits and the safety headers."""
+
+from __future__ import annotations
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from thinkact.serve.errors import Overloaded, Refusal
+from thinkact.serve.http.bodies import error_reply
+from thinkact.serve.http.gate import Gate
+from thinkact.serve.runs.order import Runner
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Outer:
+    """For every request, the page's files too."""
+
+    def __init__(self, app: ASGIApp, gate: Gate, runner: Runner) -> None:
+        self._app = app
+        self._gate = gate
+        self._runner = runner
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        self._runner.open()  # a mounted app is never told of its start
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        request = Request(scope)
+        try:
+            self._gate.check_address(request)
+        except Refusal as refusal:
+            return await (await error_reply(request, refusal))(scope, receive, send_with_headers)
+        return await self._app(scope, receive, send_with_headers)
+
+
+class Guard:
+    """For the routes that read or start anything. It leaves the caller in `request.user`."""
+
+    def __init__(self, gate: Gate, max_body: int, max_requests: int) -> None:
+        self._gate = gate
+        self._max_body = max_body
+        self._max_requests = max_requests
+        self._requests = 0
+
+    def __call__(self, app: ASGIApp) -> ASGIApp:
+        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+            request = Request(scope)
+            self._gate.check_site(request)
+            user = await self._gate.user_of(request)
+            if (length := request.headers.get("content-length", "")).isdecimal():
+                self._check_size(int(length))
+            if self._requests >= self._max_requests:
+                raise Overloaded(self._max_requests, "requests")
+            self._requests += 1
+            try:
+                await app({**scope, "user": user}, self._counting(receive), send)
+            finally:
+                self._requests -= 1
+
+        return guarded
+
+    def _counting(self, receive: Receive) -> Receive:
+        size = 0
+
+        async def counted() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            self._check_size(size)
+            return message
+
+        return counted
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body:
+            message = f"A request's body may have {self._max_body:,} bytes at most."
+            raise Refusal(413, "too_large", message)

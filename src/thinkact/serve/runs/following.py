@@ -1,0 +1,117 @@
+"""Following a thread until it comes to rest, wherever it runs."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+
+from thinkact import Pending, StaleThread, ThreadBusy, Usage
+from thinkact.agent.threads import Threads
+from thinkact.core import events as ev
+from thinkact.core.state import Status
+from thinkact.serve.errors import Refusal, refusal_for
+from thinkact.serve.runs.live import Live, Placed
+from thinkact.serve.runs.order import Order, Runner
+
+POLL_SECONDS = 0.2
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: Status = "unfinished"
+    answer: str = ""
+    pending: list[Pending] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    error: Refusal | None = None
+    """Set when the run failed, or when this server stopped before it ended."""
+
+
+class Following:
+    """A thread's events from `position` on, and then its `outcome`.
+
+    With an order, it ends at the answer to that order, whatever turns have come since.
+    """
+
+    def __init__(
+        self,
+        threads: Threads,
+        runner: Runner,
+        thread_id: str,
+        position: int,
+        order: Order | None = None,
+        live: Live | None = None,
+    ) -> None:
+        self.thread_id = thread_id
+        self.position = position
+        self.outcome = Outcome()
+        self._threads = threads
+        self._runner = runner
+        self._order = order
+        self._live = live
+
+    async def result(self) -> Outcome:
+        async for _ in self.events():
+            pass
+        return self.outcome
+
+    async def events(self) -> AsyncGenerator[Placed, None]:
+        order, outcome, limited = self._order, self.outcome, False
+        begun = order is not None and order.carries_on
+        async with aclosing(self._until_at_rest()) as placed:
+            async for at, event in placed:
+                yield at, event
+                begun = begun or (order is not None and order.wrote(event))
+                if begun and isinstance(event, ev.Replied | ev.Compacted):
+                    outcome.usage += event.usage
+                elif begun and event.thread_id == self.thread_id:
+                    limited = limited or isinstance(event, ev.LimitReached)
+                    if isinstance(event, ev.Answered):
+                        outcome.status = "limit" if limited else "answered"
+                        outcome.answer = event.answer
+                        return
+
+    async def _until_at_rest(self) -> AsyncGenerator[Placed, None]:
+        read = partial(self._threads.aevents, self.thread_id)
+        live = self._live or self._runner.live(self.thread_id)
+        while True:
+            if live:
+                async with aclosing(live.follow(self.position, read)) as placed:
+                    async for at, event in placed:
+                        self.position = at + (not isinstance(event, ev.Delta | ev.Retrying))
+                        yield at, event
+            # The status first: all the events that led to it are then in the log.
+            info = await self._threads.ainfo(self.thread_id)
+            for event in await read(self.position):
+                self.position += 1
+                yield self.position - 1, event
+            error = live.error if live else None
+            if live := self._runner.live(self.thread_id):
+                continue
+            if info is None or info.status != "unfinished":
+                await self._conclude(info.status if info else "cancelled")
+                self.outcome.pending = info.pending if info else []
+                return
+            if error and not isinstance(error, ThreadBusy | StaleThread):
+                self.outcome.error = refusal_for(error)  # the journal could not record it
+                return
+            if self._runner.stopping:
+                message = "The server has stopped. The run is saved, and will be carried on."
+                self.outcome.error = Refusal(503, "stopping", message)
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _conclude(self, status: Status) -> None:
+        self.outcome.status = status
+        if status not in ("answered", "limit", "failed"):
+            return
+        log = await self._threads.aevents(self.thread_id, self.position - 1)
+        for event in reversed(log or await self._threads.aevents(self.thread_id)):
+            if isinstance(event, ev.Failed) and status == "failed":
+                self.outcome.error = Refusal(502, event.error, event.message)
+                return
+            if isinstance(event, ev.Answered) and event.thread_id == self.thread_id:
+                self.outcome.answer = event.answer
+                return

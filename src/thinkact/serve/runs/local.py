@@ -1,0 +1,169 @@
+"""The runner that makes each run a task in the server's own process."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+import time
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from thinkact import Agent, ThinkactError, Thread, ThreadBusy
+from thinkact.core import events as ev
+from thinkact.core.journal import busy
+from thinkact.serve.errors import Overloaded, stopping
+from thinkact.serve.hooks import DepsFor, call_hook
+from thinkact.serve.runs.live import Live
+from thinkact.serve.runs.order import Order
+from thinkact.serve.runs.relay import Relay
+
+SWEEP_SECONDS = 3.0
+SETTLE_SECONDS = 2.0
+"""A thread saved more lately than this may be a fork or an import that is about to be used."""
+REPLY_GRACE_SECONDS = 2.0
+
+logger = logging.getLogger("thinkact")
+
+
+@dataclass(slots=True)
+class _Run:
+    relay: Relay
+    task: asyncio.Task[None] = field(init=False)
+    accepted: bool = False
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the order is accepted or refused."""
+
+
+class LocalRunner:
+    def __init__(
+        self, agent: Agent[Any], deps: DepsFor | None, max_runs: int, stop_seconds: float
+    ) -> None:
+        self.stopping = False
+        self._agent = agent
+        self._deps = deps
+        self._max_runs = max_runs
+        self._stop_seconds = stop_seconds
+        self._runs: dict[str, _Run] = {}
+        self._sweeper: asyncio.Task[None] | None = None
+
+    def live(self, thread_id: str) -> Live | None:
+        run = self._runs.get(thread_id)
+        return run.relay.live if run else None
+
+    async def start(self, order: Order, position: int) -> Live:
+        while earlier := self._runs.get(order.thread_id):
+            if earlier.accepted:
+                raise busy(order.thread_id)
+            await earlier.settled.wait()
+        if self.stopping:
+            raise stopping()
+        if len(self._runs) >= self._max_runs:
+            raise Overloaded(self._max_runs, "runs")
+        run = self._launch(order, order.thread_id, position)
+        await run.settled.wait()
+        if not run.accepted:
+            raise run.relay.live.error or stopping()
+        return run.relay.live
+
+    def _launch(self, order: Order, thread: str | Thread, position: int) -> _Run:
+        run = self._runs[order.thread_id] = _Run(Relay(self._agent, order.thread_id, position))
+
+        def finish(_: object) -> None:  # also for a task that is cancelled before it starts
+            del self._runs[order.thread_id]
+            run.relay.flush()
+            run.relay.live.end()
+            run.settled.set()
+
+        run.task = asyncio.create_task(self._carry_out(run, order, thread))
+        run.task.add_done_callback(finish)
+        return run
+
+    async def _carry_out(self, run: _Run, order: Order, thread: str | Thread) -> None:
+        threads, imported = self._agent.threads, False
+        try:
+            if order.history and not await threads.ainfo(order.thread_id):
+                await threads.aadd(order.history)
+                imported = True
+            await self._relay(run, order, thread)
+        except Exception as error:
+            run.relay.live.error = error
+            if not isinstance(error, ThinkactError):
+                logger.exception("Could not run thread %r", order.thread_id)
+            elif run.accepted and not isinstance(error, ThreadBusy):
+                logger.warning("Thread %r failed: %s", order.thread_id, error)
+            if imported and not run.accepted:  # or it would be carried on
+                with suppress(ThinkactError):
+                    await threads.adelete(order.thread_id)
+
+    async def _relay(self, run: _Run, order: Order, thread: str | Thread) -> None:
+        agent, relay = self._agent, run.relay
+        if order.tools:
+            agent = agent.replace(tools=[*agent.tools, *order.tools])
+        stream = agent.astream(
+            order.message,
+            thread=thread,
+            decisions=order.decisions,
+            user=order.user,
+            deps=await call_hook(self._deps, order.user) if self._deps else None,
+            request_id=order.request_id,
+        )
+        async with aclosing(stream) as events:
+            async for event in events:
+                run.accepted = True  # the engine shows nothing before the order is durable
+                run.settled.set()
+                await relay.pass_on(event)
+                # The run stands still while a stored event is here, so no call is about to start.
+                between_steps = isinstance(event, ev.CallFinished | ev.UserMessage | ev.Decided)
+                if self.stopping and between_steps and not relay.open_calls:
+                    return
+
+    def open(self) -> None:
+        if not self.stopping and (self._sweeper is None or self._sweeper.done()):
+            self._sweeper = asyncio.create_task(self._sweep(), context=contextvars.Context())
+
+    async def _sweep(self) -> None:
+        """Carry on the threads that a dead or stopped server left unfinished."""
+        while True:
+            try:
+                infos = await self._agent.threads.alist(status="unfinished")
+            except ThinkactError as error:
+                logger.warning("Could not look for unfinished threads: %s", error)
+                infos = []
+            for info in reversed(infos):
+                fresh = abs(time.time() - info.updated) < SETTLE_SECONDS
+                if fresh or not self._has_room(info.id):
+                    continue
+                try:
+                    await self._carry_on(info.id)
+                except ThinkactError as error:
+                    logger.warning("Could not carry on thread %r: %s", info.id, error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    def _has_room(self, thread_id: str) -> bool:
+        return thread_id not in self._runs and len(self._runs) < self._max_runs
+
+    async def _carry_on(self, thread_id: str) -> None:
+        # The engine refuses this copy if the thread is held, or has since been cancelled.
+        thread = await self._agent.threads.aget(thread_id)
+        if thread and thread.status == "unfinished" and self._has_room(thread_id):
+            self._launch(Order(thread_id, thread.user), thread, len(thread.events))
+
+    async def stop(self) -> None:
+        """Runs leave off between steps. A slow reply is dropped, and a slow tool waited for."""
+        self.stopping = True
+        if self._sweeper:
+            self._sweeper.cancel()
+        await self._wait(min(REPLY_GRACE_SECONDS, self._stop_seconds))
+        for run in self._runs.values():
+            if not run.relay.open_calls:
+                run.task.cancel()
+        await self._wait(max(self._stop_seconds - REPLY_GRACE_SECONDS, 0))
+        for run in self._runs.values():
+            run.task.cancel()
+        await self._wait(REPLY_GRACE_SECONDS)
+
+    async def _wait(self, seconds: float) -> None:
+        if self._runs:
+            await asyncio.wait([run.task for run in self._runs.values()], timeout=seconds)
