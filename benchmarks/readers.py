@@ -24,8 +24,7 @@ CALLS = {
     "bracket": 'Action: search[{"query": @}]\n',
 }
 ANSWERS = {"react": "Final Answer: ", "xml": "<final_answer>"}
-FILLERS = ["word ", "\n", " ", "a\n", "\\n", "\\d", "`", "[", "<", '""', "1,", "Thought: a\n"]
-FILLERS += ["</think>\n", "{'a': 1}\n", "<tool_call> ", "**Action", "\n" + " " * 39]
+FILLERS = ["word ", "\n", "\\d", "`", "[", "1,", "Thought: a\n", "{'a': 1}\n", "<tool_call> "]
 
 
 def replies(protocol, size):

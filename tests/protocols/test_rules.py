@@ -1,44 +1,27 @@
 """The reading rules of docs/protocols.md, each read whole and split at every position."""
 
 import pytest
-from support.replies import PROTOCOLS, RETRY, read_every_way
 
-
-def call(name, **arguments):
-    return {"calls": [{"name": name, "arguments": arguments}]}
-
-
-def search(query):
-    return call("search", query=query)
-
-
-def answer(text):
-    return {"answer": text}
-
-
-def hermes(name, arguments):
-    return f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
-
+from support.replies import (
+    ASK,
+    BOTH,
+    CATS,
+    CLOCK,
+    FINAL,
+    FORMS,
+    NOW,
+    PROTOCOLS,
+    RESULT,
+    RETRY,
+    SEARCH,
+    answer,
+    call,
+    read_every_way,
+    search,
+)
 
 SAME = "the reply itself is the answer"
-NOW, CATS = call("now"), search("cats")
-BOTH = {"calls": CATS["calls"] + NOW["calls"]}
-FORMS = {
-    "native": lambda name, arguments: hermes(name, arguments),
-    "react": lambda name, arguments: f"Action: {name}\nAction Input: {arguments}",
-    "json": lambda name, arguments: f'{{"toolName": "{name}", "params": {arguments}}}',
-    "bracket": lambda name, arguments: f"Action: {name}[{arguments}]",
-}
-SEARCH = {name: form("search", '{"query": "cats"}') for name, form in FORMS.items()}
-SEARCH["xml"] = '<action>search("cats")</action>'
-CLOCK = {name: form("now", "{}") for name, form in FORMS.items()} | {
-    "xml": "<action>now()</action>"
-}
-ASK = {name: form("ask_user", '{"question": " Where? "}') for name, form in FORMS.items()}
-ASK |= {"react": "Request:  Where? ", "xml": '<action>ask_user(" Where? ")</action>'}
-FINAL = {"react": "Final Answer: ok", "xml": "<final_answer>ok</final_answer>", "json": "ok"}
-FINAL |= {"bracket": "Finish[ok]", "native": "Finish[ok]"}
-RESULT = {"xml": "<observation>9</observation>", "native": "<tool_response>9</tool_response>"}
+
 
 EVERYWHERE = [
     ("{search}", CATS),
@@ -64,6 +47,9 @@ EVERYWHERE = [
     ("Let me look.\n{search}\nI will wait for it.", CATS),
     ("{search}\n{ask}", RETRY),
     ("```\n{search}\n```", CATS),
+    ("```python\n{search}\n```", CATS),
+    ("```\nLet me look.\n{search}\n```", CATS),
+    ("```python\nexample = '''\n{search}\n'''\n```", SAME),
     ("```json\r\n{search}\r\n{clock}\r\n```\r\n", BOTH),
     ("```\n{search}\n```\n\n```\n{clock}\n```", BOTH),
     ("<think>a</think>\n```\n{search}\n```\n{result}", CATS),

@@ -68,3 +68,39 @@ def read_every_way(protocol, text, **options):
         assert summary(reading) == summary(whole), chunks
         assert (reading.thought, reading.written) == (whole.thought, whole.written), chunks
     return summary(whole)
+
+
+def call(name, **arguments):
+    return {"calls": [{"name": name, "arguments": arguments}]}
+
+
+def search(query):
+    return call("search", query=query)
+
+
+def answer(text):
+    return {"answer": text}
+
+
+def hermes(name, arguments):
+    return f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
+
+
+NOW, CATS = call("now"), search("cats")
+BOTH = {"calls": CATS["calls"] + NOW["calls"]}
+FORMS = {
+    "native": hermes,
+    "react": lambda name, arguments: f"Action: {name}\nAction Input: {arguments}",
+    "json": lambda name, arguments: f'{{"toolName": "{name}", "params": {arguments}}}',
+    "bracket": lambda name, arguments: f"Action: {name}[{arguments}]",
+}
+SEARCH = {name: form("search", '{"query": "cats"}') for name, form in FORMS.items()}
+SEARCH["xml"] = '<action>search("cats")</action>'
+CLOCK = {name: form("now", "{}") for name, form in FORMS.items()} | {
+    "xml": "<action>now()</action>"
+}
+ASK = {name: form("ask_user", '{"question": " Where? "}') for name, form in FORMS.items()}
+ASK |= {"react": "Request:  Where? ", "xml": '<action>ask_user(" Where? ")</action>'}
+FINAL = {"react": "Final Answer: ok", "xml": "<final_answer>ok</final_answer>", "json": "ok"}
+FINAL |= {"bracket": "Finish[ok]", "native": "Finish[ok]"}
+RESULT = {"xml": "<observation>9</observation>", "native": "<tool_response>9</tool_response>"}

@@ -32,9 +32,10 @@ _BUILT_IN: dict[str, Protocol] = {
 
 def resolve(protocol: str | Protocol) -> Protocol:
     """The built-in protocol of that name, or the object itself if it is a protocol."""
-    if isinstance(protocol, str) and protocol.lower() in _BUILT_IN:
-        return _BUILT_IN[protocol.lower()]
-    if isinstance(protocol, Protocol) and not isinstance(protocol, type):
+    if isinstance(protocol, str):
+        if protocol.lower() in _BUILT_IN:
+            return _BUILT_IN[protocol.lower()]
+    elif hasattr(protocol, "fit") and hasattr(protocol, "name") and not isinstance(protocol, type):
         return protocol
     raise UsageError(
         f"Unknown protocol {protocol!r}. Choose auto, {', '.join(_BUILT_IN)}, "

@@ -145,9 +145,10 @@ class BracketProtocol(TextProtocol):
 
     def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
         def call(tool: ToolSpec) -> str:
-            names, required = parameters(tool)
+            _, required = parameters(tool)
             inside = grammar.arguments(tool)
-            if len(required) == 1 and required[0] in names:
+            only = tool.parameters.get("properties", {}).get(required[0]) if required else None
+            if len(required) == 1 and isinstance(only, dict) and only.get("type") == "string":
                 inside = rf"""({inside} | /[^\[\]{{"'\s][^\[\]\n]*/)"""
             optional = "" if required else "?"
             return f'action {grammar.literal(f"{tool.name}[")} ({inside}){optional} "]"'

@@ -22,15 +22,21 @@ def literal(text: str) -> str:
 def value(schema: Any, root: Json | None = None) -> str:
     """Any JSON that fits a schema, which may be a part of `root`."""
     definitions = {key: root[key] for key in ("$defs", "definitions") if root and key in root}
+    text = json.dumps(definitions | (schema if isinstance(schema, dict) else {}))
+    closed = json.loads(text, object_hook=None if '"allOf"' in text else _closed)
     # Whitespace is bounded, or a small model can fill its reply with it.
     options = {"lenient": True, "whitespace_pattern": r"[ \n]{1,20}"}
-    own = schema if isinstance(schema, dict) else {}
-    return "%json " + json.dumps(definitions | own | {"x-guidance": options}, ensure_ascii=False)
+    return "%json " + json.dumps(closed | {"x-guidance": options}, ensure_ascii=False)
+
+
+def _closed(schema: Json) -> Json:
+    """Small models invent keys wherever they are allowed to."""
+    listed = schema.get("type") == "object" and "properties" in schema
+    return {"additionalProperties": False} | schema if listed else schema
 
 
 def arguments(tool: ToolSpec) -> str:
-    closed = {"additionalProperties": False} if "properties" in tool.parameters else {}
-    return value({"type": "object"} | closed | tool.parameters)
+    return value({"type": "object"} | tool.parameters)
 
 
 def lark(

@@ -88,8 +88,9 @@ class JsonProtocol(TextProtocol):
 
     def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
         def call(tool: ToolSpec) -> str:
-            head = grammar.literal(f'{{"toolName": {dumps(tool.name)}, "params": ')
-            return f'{head} {grammar.arguments(tool)} "}}"'
+            fields = {"toolName": {"const": tool.name}, "params": tool.parameters}
+            schema = {"type": "object", "properties": fields, "required": list(fields)}
+            return grammar.value(schema, tool.parameters)
 
         prose = r"/[^{\s][^\n]*(\n+[^{\n][^\n]*)*/"
         answer = prose if brief.output is None else grammar.value(brief.output)

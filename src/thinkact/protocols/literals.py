@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from functools import cache
 from typing import Any
 
 from thinkact.core.messages import Json
@@ -26,6 +27,7 @@ DRIVE_PATH = r"[A-Za-z]:\\[^QUOTE\n]{0,260}QUOTE"
 
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
+_INTEGER = r"-?(?:0|[1-9][0-9]{0,999})"
 _BAD_ESCAPE = r'\\(?!["/bfnrt]|u[0-9a-fA-F]{4})'
 
 
@@ -97,6 +99,11 @@ def is_literal_path(body: str, quote: str) -> bool:
     return bool(re.match(r"[A-Za-z]:\\", body) and re.search(_BAD_ESCAPE, _escaped(body, quote)))
 
 
+@cache
+def _after_space(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\s*+(?:{pattern})")
+
+
 class Literals:
     """A cursor over text that holds literals."""
 
@@ -150,11 +157,11 @@ class Literals:
         if kind == "quote":
             return self._string(text.removeprefix("r"), raw=text[0] == "r")
         if kind == "number":
-            return int(text) if re.fullmatch(r"-?(0|[1-9]\d{0,999})", text) else Real(text)
+            return int(text) if _after_space(_INTEGER).fullmatch(text) else Real(text)
         return _WORDS[text] if kind == "word" else self._collection(text, depth + 1)
 
     def skip(self, pattern: str) -> re.Match[str] | None:
-        found = re.compile(rf"\s*+(?:{pattern})").match(self.text, self.at)
+        found = _after_space(pattern).match(self.text, self.at)
         if found:
             self.at = found.end()
         return found
@@ -192,7 +199,7 @@ class Literals:
         body = found[0][: -len(quote)]
         if raw or "\\" not in body or is_literal_path(body, quote[0]):
             return body
-        repaired = re.sub(_BAD_ESCAPE, "\\\\u005c", _escaped(body, quote[0]))
+        repaired = "\\u005c".join(re.split(_BAD_ESCAPE, _escaped(body, quote[0])))
         return str(_DECODER.decode(f'"{repaired}"'))
 
     def _unexpected(self) -> Unreadable:

@@ -117,17 +117,22 @@ class XmlProtocol(TextProtocol):
         def call(tool: ToolSpec) -> str:
             schema = resolved(tool.parameters, tool.parameters)
             names, required = parameters(tool)
-            names.sort(key=lambda name: name not in required)
-            values: list[str] = []
-            for name in names:
-                keyword = grammar.literal(f"{name}=")
-                value = grammar.value(schema["properties"][name], tool.parameters)
-                comma = '", " ' if values else ""
-                needed = name in required
-                values.append(
-                    f"{comma}{keyword}? {value}" if needed else f"({comma}{keyword} {value})?"
-                )
-            return f'{grammar.literal(f"<action>{tool.name}(")} {" ".join(values)} ")</action>"'
+            ordered = sorted(names, key=lambda name: name not in required)
+
+            def form(positional: bool) -> str:
+                parts: list[str] = []
+                for name in ordered:
+                    label = "" if positional and name in required else f"{name}="
+                    lead = f", {label}" if parts else label
+                    value = grammar.value(schema["properties"][name], tool.parameters)
+                    part = f"{grammar.literal(lead)} {value}" if lead else value
+                    parts.append(part if name in required else f"({part})?")
+                return " ".join(parts)
+
+            forms = (
+                f"({form(False)} | {form(True)})" if required and ordered == names else form(False)
+            )
+            return f'{grammar.literal(f"<action>{tool.name}(")} {forms} ")</action>"'
 
         text = r"/([^<]|<[^\/]|<\/[^ft]|<\/f[^i]|<\/t[^h]|<\/th[^o])+/"
         answer = text if brief.output is None else grammar.value(brief.output)

@@ -8,7 +8,6 @@ from functools import partial
 from thinkact.core.messages import Call
 from thinkact.core.model import Completion
 from thinkact.core.protocol import ASK_USER, Answer, Brief, Correction, Question
-from thinkact.protocols.reading.marks import Marks
 from thinkact.protocols.reading.reader import END, ReplyReader
 from thinkact.protocols.reading.scanner import Step
 from thinkact.protocols.reading.toolbox import Toolbox, from_object
@@ -20,12 +19,14 @@ Parser = Callable[[str], Call | Sequence[Call] | Answer | Question | Correction]
 class ParserReader(ReplyReader):
     """Shows only reasoning as it streams, since the rest may be markup of any shape."""
 
-    WRAPPER = Marks()
     OBSERVATION = END
 
     def __init__(self, brief: Brief, toolbox: Toolbox, parser: Parser) -> None:
         super().__init__(brief, toolbox, ())
         self._parser = parser
+
+    def unwraps(self) -> bool:
+        return False
 
     def read(self) -> Step[None]:
         yield from ()

@@ -23,7 +23,8 @@ _OPENERS = {
     "tag3": r"<\|python_tag\|>",
     "qwen": r"<function=[^<>\n]{1,130}>",
     "begin": "<[｜|]tool▁calls?▁begin[｜|]>",
-    "channel": r"<\|channel\|>(?:analysis|commentary|final)(?:<\|message\|>)?",
+    "channel": r"<\|channel\|>(?:analysis|commentary|final)"
+    r"(?: ?<\|constrain\|>\w{1,9})?(?:<\|message\|>)?",
     "role": r"<\|start\|>assistant",
 }
 _UNWRAPPING = Marks(**UNTHINK, finish=labels.FINISH, **CODE)
@@ -40,8 +41,8 @@ _FIRST_KEY = rf"\{{{_S}[\"'](?:name|arguments|parameters|type|id)[\"']"
 _BARE = Marks(object=_FIRST_KEY)
 _OBJECT = Marks(object=rf"\{{{_S}[\"']")
 _FENCE = Marks(fence="```(?:json)?")
-_MISTRAL = Marks(name=rf"[\w.\\*`-]{_NAME.replace('{1', '{0')}(?:\[CALL_ID\]\w{{1,64}})?\[ARGS\]")
-_WORD = Marks(name=rf"\w{_NAME.replace('{1', '{0')}")
+_MISTRAL = Marks(name=rf"{_NAME}(?:\[CALL_ID\]\w{{1,64}})?\[ARGS\]")
+_WORD = Marks(name=_NAME)
 _ANOTHER = Marks(separator="[;,]")
 _LIST = Marks(list=r"\[")
 _EMPHASIS = Marks(end="[`*.。]{1,3}")
@@ -64,6 +65,9 @@ class LeakReader(ReplyReader):
     WRAPPER = wrapper("|".join([*_OPENERS.values(), _FIRST_KEY]))
     OBSERVATION = Marks(**UNTHINK, **_INVENTED)
     SIGN = r"(arguments|parameters)\\*[\"']|tool.call|python_tag|<function=|tool▁sep|=functions\."
+
+    def unwraps(self) -> bool:
+        return self.brief.profile.leaks_calls
 
     def read(self) -> Step[None]:
         leaks = self.brief.profile.leaks_calls

@@ -17,8 +17,9 @@ _PIECE = rf"\(\?:|[|^$]|\){_REPEAT}|((?:{_CHARACTER}){_REPEAT})"
 class Marks:
     """Named patterns to look for together, in any case. A name may end in digits, to repeat it.
 
-    Each starts with `^` or one character, and repeats only as `?`, `{0,n}` or `{1,n}`. That
-    bounds what is withheld, and lets a pattern be rewritten to match its own beginnings.
+    They repeat only as `?`, `{0,n}` or `{1,n}`. That bounds what is withheld, and lets a pattern
+    be rewritten to match its own beginnings. One that is searched for, not just peeked at, starts
+    with `^` or with a character that is not a letter.
     """
 
     def __init__(self, **patterns: str) -> None:
@@ -46,7 +47,7 @@ class Marks:
 
 def _any_of(patterns: dict[str, str]) -> re.Pattern[str]:
     choices = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
-    return re.compile(choices or "(?!)", re.IGNORECASE | re.MULTILINE)
+    return re.compile(choices, re.IGNORECASE | re.MULTILINE)
 
 
 def kind_of(found: re.Match[str]) -> str:

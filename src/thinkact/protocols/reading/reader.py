@@ -9,6 +9,7 @@ from typing import ClassVar
 from thinkact.core.messages import Call, Json, Message
 from thinkact.core.model import Completion, ToolSpec
 from thinkact.core.protocol import ASK_USER, Answer, Brief, Channel, Correction, Reading
+from thinkact.protocols.literals import unfence
 from thinkact.protocols.reading.coercion import Coercion
 from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.quoting import is_quoted
@@ -35,8 +36,7 @@ _BRACKETS = Marks(**UNTHINK, open=r"\[", close=r"\]")
 
 def wrapper(opening: str) -> Marks:
     """A fence that starts with a protocol's own markup, and so may be around the whole reply."""
-    info = r"(?:json|xml|html|text|txt|plaintext|markdown|md|tool_\w{1,5})?"
-    return Marks(wrapper=rf"```{{1,9}}{info}{INDENT}\r?\n\s{{0,40}}(?:{opening})")
+    return Marks(wrapper=rf"{FENCE}\n\s{{0,40}}(?:{opening})")
 
 
 class _Displayed(Exception):
@@ -78,6 +78,10 @@ class ReplyReader(Scanner):
     def read(self) -> Step[None]:
         raise NotImplementedError
 
+    def unwraps(self) -> bool:
+        """Whether a fence around the whole reply may hold a call."""
+        return True
+
     def feed(self, text: str) -> Sequence[tuple[Channel, str]]:
         if self.done or not text:
             return ()
@@ -113,7 +117,19 @@ class ReplyReader(Scanner):
         except Unreadable as problem:
             return Reading(Correction(problem.say(self.brief.language).strip()), thought, written)
         direct = isinstance(outcome, Answer) and not self.marked
-        return Reading(outcome, "" if direct else thought, written)
+        fenced = self._fenced_calls(written) if direct else None
+        return fenced or Reading(outcome, "" if direct else thought, written)
+
+    def _fenced_calls(self, reply: str) -> Reading | None:
+        """A plain fence around a preamble and calls, which looked like code while it streamed."""
+        if not (self.unwraps() and re.match(r"```(text)?\r?\n", reply) and reply.endswith("```")):
+            return None
+        if reply.count("```") != 2:
+            return None
+        inner = type(self)(self.brief, self.toolbox, self._transcript)
+        inner.feed(unfence(reply))
+        reading = inner.finish(Completion())
+        return reading if inner.calls else None
 
     def outcome(self, text: str, completion: Completion) -> tuple[Call, ...] | Answer:
         if self.cut and (self._problem or not self.calls):
@@ -236,9 +252,11 @@ class ReplyReader(Scanner):
         yield from self.space()
         self.start_line()
         self._start = start = self.offset
-        if (yield from self.peek(self.WRAPPER)):
+        fence = (yield from self.peek(self.WRAPPER)) if self.unwraps() else None
+        if fence and not re.match(r"`+ya?ml\s+[a-z]", fence[0]):  # there, `action:` is a key
             self.wrapped = True
             yield from self.take(OPEN_FENCE)
+            yield from self.space(keep_indent=True)
         try:
             yield from self.read()
         except _Displayed:

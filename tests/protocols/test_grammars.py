@@ -1,0 +1,90 @@
+"""Grammars, on the real engine, with a model too small to follow a format by itself."""
+
+from dataclasses import replace
+
+import pytest
+
+from support.local import TINY, gguf_file, reply
+from support.replies import BRIEF, TOOLS, read, shape
+from thinkact import Call, Message, connect
+from thinkact.core.model import Profile
+from thinkact.core.protocol import Answer, Brief
+from thinkact.protocols import BracketProtocol, JsonProtocol, ReactProtocol, XmlProtocol
+from thinkact.protocols.literals import read_json
+
+each_kind = pytest.mark.parametrize(
+    "kind", [ReactProtocol, XmlProtocol, JsonProtocol, BracketProtocol]
+)
+ABLE = Profile(grammar=True)
+VERDICT = shape(verdict={"enum": ["zig", "zag"]}) | {"additionalProperties": False}
+
+
+@pytest.fixture
+async def model():
+    model = connect(f"local:{gguf_file(TINY)}", max_tokens=80, temperature=0)
+    yield model
+    await model.aclose()
+
+
+@each_kind
+def test_a_grammar_needs_both_the_switch_and_an_able_model(kind):
+    def grammar(protocol, profile, last=False):
+        return protocol.fit(replace(BRIEF, profile=profile)).request((), last=last).grammar
+
+    assert grammar(kind(), ABLE) is None
+    assert grammar(kind(grammar=True), Profile()) is None
+    assert "search" in grammar(kind(grammar=True), ABLE)
+    assert "search" not in grammar(kind(grammar=True), ABLE, last=True)
+
+
+@pytest.mark.slow
+@each_kind
+async def test_each_move_of_a_grammar_is_read_as_that_move(kind, model):
+    """The model is steered into each move in turn, since left alone it would always pick one."""
+    protocol = kind(grammar=True)
+    brief = Brief(tools=TOOLS, output=VERDICT, profile=ABLE)
+    request = protocol.fit(brief).request([Message("user", "Hi")], last=False)
+    request = replace(request, system="Be brief.")
+    _, _, *rules = request.grammar.split("\n")
+    moves = [rule.partition(":")[0] for rule in rules if rule[0] == "m"]
+    seen = set()
+    for move in moves:
+        grammar = "\n".join([f"start: {move}", *rules])
+        text, completion = await reply(model, replace(request, grammar=grammar))
+        if completion.finish == "length":  # it rambled inside a string
+            continue
+        outcome = read(protocol, text, brief=brief)[0].outcome
+        if isinstance(outcome, Answer):
+            assert read_json(outcome.text)["verdict"] in ("zig", "zag")
+            seen.add("answer")
+        else:
+            seen.add(outcome[0].name)
+    assert seen >= {"answer", "now", "add", "get_weather"}
+
+
+@pytest.mark.slow
+@each_kind
+async def test_a_plain_answer_is_allowed(kind, model):
+    protocol = kind(grammar=True)
+    dialect = protocol.fit(replace(BRIEF, profile=ABLE))
+    request = dialect.request([Message("user", "What is the capital of France?")], last=True)
+    text, _ = await reply(model, replace(request, system="Be brief."))
+    assert isinstance(read(protocol, text)[0].outcome, Answer)
+
+
+@pytest.mark.slow
+@each_kind
+@pytest.mark.parametrize("calls", [(), (Call("add", {"a": 7, "b": 8}),)])
+async def test_a_whole_grammar_lets_the_model_choose(kind, calls, model):
+    """Shown one reply again and again, the model copies it unless the grammar is in its way."""
+    protocol = kind(grammar=True)
+    brief = Brief(tools=TOOLS, output=VERDICT, profile=ABLE)
+    dialect = protocol.fit(brief)
+    example = Message("assistant", "" if calls else '{"verdict": "zig"}', calls)
+    messages = dialect.render([Message("user", "Again"), example] * 4 + [Message("user", "Again")])
+    text, _ = await reply(model, replace(dialect.request(messages, last=False), system="Repeat."))
+    outcome = read(protocol, text, brief=brief)[0].outcome
+    if calls:
+        assert outcome[0].name == "add"
+    else:
+        assert "verdict" in read_json(outcome.text)
