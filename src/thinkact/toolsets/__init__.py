@@ -5,12 +5,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from thinkact.toolsets.files import Files
+    from thinkact.toolsets.mcp import MCP
     from thinkact.toolsets.shell import Shell
+    from thinkact.toolsets.skills import Skills
     from thinkact.toolsets.sql import SQL
+    from thinkact.toolsets.web import Web
 
-__all__ = ["SQL", "Files", "Shell"]
+__all__ = ["MCP", "SQL", "Files", "Shell", "Skills", "Web"]
 
-_MODULES = {"Files": "files", "Shell": "shell", "SQL": "sql"}
+_MODULES = {
+    "Files": "files",
+    "MCP": "mcp",
+    "Shell": "shell",
+    "SQL": "sql",
+    "Skills": "skills",
+    "Web": "web",
+}
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still reports a misspelt name
 

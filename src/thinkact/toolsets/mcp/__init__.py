@@ -1,0 +1,5 @@
+"""The tools of a Model Context Protocol server."""
+
+from thinkact.toolsets.mcp.toolset import MCP
+
+__all__ = ["MCP"]

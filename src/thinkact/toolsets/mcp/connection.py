@@ -1,0 +1,210 @@
+"""One connection to a server, on a thread and an event loop of its own.
+
+The SDK's contexts must be entered and left in one task, while callers come from loops that may
+end at any time. So the connection belongs to none of theirs.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import anyio
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError
+
+from thinkact.core.errors import ThinkactError, UsageError
+from thinkact.toolsets.mcp.elicitation import Elicitor
+from thinkact.toolsets.mcp.target import Target
+from thinkact.toolsets.mcp.transports import Stderr, over_http, over_stdio
+
+T = TypeVar("T")
+
+MAX_PAGES = 1000
+CLOSING_SECONDS = 10.0
+_SHOWN = 1500  # characters of stderr
+
+# Without a handler, Python prints the SDK's tracebacks, as for each stray line on stdout.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class Gone(Exception):
+    """The connection had ended, so nothing was sent."""
+
+
+def _signal() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()  # so that one waiter's cancel does not reach the others
+    return future
+
+
+class Connection:
+    def __init__(self, name: str, target: Target, start_timeout: float, elicitor: Elicitor) -> None:
+        self.tools: list[types.Tool] | None = None
+        self.tools_changed = False
+        self.instructions = ""
+        self._name = name
+        self._target = target
+        self._start_timeout = start_timeout
+        self._elicitor = elicitor
+        self._stderr = Stderr()
+        self._ready, self._ended = _signal(), _signal()
+        self._failure: BaseException | None = None
+        self._stopping = False
+        self._client: Client | None = None
+        self._scope: anyio.CancelScope | None = None
+        self._lock = threading.Lock()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name="thinkact-mcp", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._stopping and self._thread.is_alive()  # a fork has no such thread
+
+    async def started(self) -> None:
+        await asyncio.wrap_future(self._ready)
+        if self._client is None:
+            raise self._explain_start()
+
+    async def use(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        async def on_own_loop() -> T | Exception:
+            """Returns its error, which asyncio would print if the caller had left."""
+            if self._stopping or self._client is None:
+                return Gone()
+            try:
+                return await work(self._client)
+            except asyncio.CancelledError:  # either the loop is ending, or nobody is waiting
+                return ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
+            except Exception as error:
+                return error
+
+        with self._lock:
+            if self._stopping:
+                raise Gone
+            future = asyncio.run_coroutine_threadsafe(on_own_loop(), self._loop)
+        outcome = await asyncio.wrap_future(future)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def read_tools(self, client: Client) -> None:
+        self.tools_changed = False
+        found: dict[str, types.Tool] = {}
+        cursor = None
+        for _ in range(MAX_PAGES if client.server_capabilities.tools is not None else 0):
+            page = await client.list_tools(cursor=cursor)
+            found |= {tool.name: tool for tool in page.tools}
+            if not (cursor := page.next_cursor):
+                break
+        if cursor:
+            raise ThinkactError(f"its list of tools goes on past {MAX_PAGES} pages.")
+        self.tools = list(found.values())
+
+    def stop(self) -> None:
+        """From any thread. Returns at once."""
+        with self._lock:
+            if not self._stopping:
+                self._stopping = True
+                self._loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._scope:
+            self._scope.cancel()
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self.stop()
+            if threading.current_thread() is not self._thread:  # the collector runs anywhere
+                self._thread.join(CLOSING_SECONDS)
+
+    async def aclose(self) -> None:
+        if self._thread.is_alive():
+            self.stop()
+            await asyncio.wait([asyncio.wrap_future(self._ended)], timeout=CLOSING_SECONDS)
+
+    def _run(self) -> None:
+        try:
+            # At exit, newer Pythons refuse the thread that a runner starts to clean up.
+            with suppress(RuntimeError), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._live())
+        finally:
+            if not self._ready.done():
+                self._ready.set_result(None)
+            self._ended.set_result(None)
+
+    async def _live(self) -> None:
+        deadline = anyio.current_time() + self._start_timeout
+        # The older handshake comes first: only there can a server ask the user in mid-call.
+        for mode in ("legacy", "auto"):
+            try:
+                await self._serve(mode, deadline)
+            except Exception as error:
+                self._failure = _first_cause(error)
+            if self._stopping or self._client or type(self._failure) is not MCPError:
+                break
+        with self._lock:
+            self._stopping = True
+        await asyncio.sleep(0)  # lets work that was already queued see that
+
+    async def _serve(self, mode: str, deadline: float) -> None:
+        def on_exit() -> None:
+            if self._client:
+                self.stop()
+
+        client = Client(
+            over_http(self._target, self._start_timeout)
+            if self._target.url
+            else over_stdio(self._target, self._stderr, on_exit),
+            mode=mode,
+            cache=None,
+            validate_tool_results=False,  # the tool has acted by then: show what it said
+            message_handler=self._on_message,
+            elicitation_callback=self._elicitor.answer,
+            elicitation_capabilities=types.ElicitationCapability(),
+        )
+        with anyio.CancelScope(deadline=deadline) as self._scope:
+            if self._stopping:
+                return
+            async with client:
+                await self.read_tools(client)
+                self._scope.deadline = float("inf")
+                self._client, self.instructions = client, client.instructions or ""
+                self._ready.set_result(None)
+                await anyio.sleep_forever()
+        self._failure = None if self._stopping else TimeoutError()
+
+    async def _on_message(self, message: Any) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self.tools_changed = True
+
+    def _explain_start(self) -> ThinkactError:
+        failure = self._failure
+        if failure is None:
+            why = "it was closed while it started."
+        elif isinstance(failure, TimeoutError):
+            why = (
+                f"it did not answer within {self._start_timeout:g} seconds. "
+                "If it is only slow, raise `start_timeout`."
+            )
+        elif isinstance(failure, ConnectionClosedError):
+            why = str(failure.__cause__ or "") or "it ended without answering."
+        else:
+            why = str(failure) or type(failure).__name__
+        if self._target.url and not isinstance(failure, TimeoutError):
+            why = f"{why.rstrip('.')}. Check `url`, and that the server speaks streamable HTTP."
+        why = self._target.hide(why, every_value=True)
+        if stderr := self._target.hide(self._stderr.text(), every_value=True):
+            why += f" It wrote:\n{stderr[-_SHOWN:]}"
+        kind = UsageError if isinstance(failure, UsageError) else ThinkactError
+        return kind(f"The MCP server {self._name!r} is not available: {why}")
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

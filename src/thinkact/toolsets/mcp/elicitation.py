@@ -1,0 +1,68 @@
+"""A server's questions for the user."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from thinkact.core.messages import Json
+
+Elicit = Callable[[str, Json], Json | Awaitable[Json | None] | None]
+
+logger = logging.getLogger("thinkact")
+
+
+class Elicitor:
+    def __init__(self, callback: Elicit | None) -> None:
+        self._callback = callback
+        self._callers: list[asyncio.AbstractEventLoop] = []
+        self._open: list[object] = []
+        self._answered = 0.0
+
+    @contextmanager
+    def during_call(self) -> Iterator[None]:
+        """An async callback runs on a caller's loop, where the user's own objects live."""
+        loop = asyncio.get_running_loop()
+        self._callers.append(loop)
+        try:
+            yield
+        finally:
+            self._callers.remove(loop)
+
+    @property
+    def last_active(self) -> float:
+        """When a question was last open. That time is the user's, and no sign of a hung server."""
+        return time.monotonic() if self._open else self._answered
+
+    async def answer(self, context: object, params: Any) -> Any:
+        from mcp.types import ElicitResult
+
+        self._open.append(params)
+        try:
+            content = await self._ask(params.message, params.requested_schema)
+            return ElicitResult(action="decline" if content is None else "accept", content=content)
+        except Exception:
+            logger.exception("The `elicit` callback failed, so the question was cancelled")
+            return ElicitResult(action="cancel")
+        finally:
+            self._answered = time.monotonic()
+            self._open.remove(params)
+
+    async def _ask(self, message: str, schema: Json) -> Any:
+        from anyio.to_thread import run_sync
+
+        callback, callers = self._callback, self._callers[-1:]
+        if callback is None or not callers:
+            return None
+        # An empty context: with several calls under way, nothing says whose question this is.
+        apart = contextvars.Context().run
+        reply = await run_sync(apart, callback, message, schema, abandon_on_cancel=True)
+        if not inspect.iscoroutine(reply):
+            return reply
+        return await asyncio.wrap_future(apart(asyncio.run_coroutine_threadsafe, reply, callers[0]))

@@ -1,0 +1,191 @@
+"""A server's tools as a toolset."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from thinkact.core.errors import ThinkactError, ToolError, UsageError, needs_extra
+from thinkact.core.messages import Image, Json
+from thinkact.tools.schema import portable_schema
+from thinkact.tools.tool import Tool
+from thinkact.tools.toolset import Toolset
+from thinkact.toolsets.mcp.elicitation import Elicit, Elicitor
+from thinkact.toolsets.mcp.target import Target
+from thinkact.toolsets.options import check_positive
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from thinkact.toolsets.mcp.connection import Connection
+
+_LONGEST_INSTRUCTIONS = 2000  # characters
+
+
+class MCP(Toolset):
+    """The tools of an MCP server: a `command` to start, or a `url` for streamable HTTP.
+
+    It connects on first use, and again after the server has died.
+
+    Args:
+        env: Added to the few variables that the server inherits, such as PATH and HOME.
+        cwd: The folder that the server starts in.
+        name: For messages, and the prefix of a tool whose name is taken.
+        cautious: Whether tools that the server does not mark read-only need approval.
+        elicit: Answers the server's questions. It takes the message and the JSON Schema of the
+            answer, and gives a dict, or `None` to decline. It may be async.
+        timeout: Seconds to wait for a call's result.
+        start_timeout: Seconds to wait for the server to start and list its tools.
+    """
+
+    def __init__(
+        self,
+        command: str | os.PathLike[str] | None = None,
+        args: Sequence[str | os.PathLike[str]] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] = ".",
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        name: str | None = None,
+        cautious: bool = False,
+        elicit: Elicit | None = None,
+        timeout: float = 120,
+        start_timeout: float = 60,
+    ) -> None:
+        check_positive(timeout=timeout, start_timeout=start_timeout)
+        if isinstance(args, str) or not isinstance(command, str | os.PathLike | None):
+            raise UsageError('Give a program and a list, as in MCP(command="npx", args=["-y"]).')
+        if re.match("https?://", str(command)):
+            raise UsageError("That is an address. Give it as MCP(url=...).")
+        self._target = Target(
+            None if command is None else os.fspath(command),
+            [str(arg) for arg in args],
+            dict(env or {}),
+            Path(cwd).expanduser().absolute(),
+            url,
+            dict(headers or {}),
+        )
+        self._name = re.sub(r"[^\w-]+", "_", name or self._target.name)
+        self._cautious = cautious
+        self._elicitor = Elicitor(elicit)
+        self._timeout = timeout
+        self._start_timeout = start_timeout
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._listed: list[types.Tool] | None = None
+        self._tools: Sequence[Tool] = ()
+        self._instructions = ""
+        # Those still ending too, so that neither a close nor the exit leaves one behind.
+        self._opened: weakref.WeakSet[Connection] = weakref.WeakSet()
+        weakref.finalize(self, _close_all, self._opened)
+
+    def __repr__(self) -> str:
+        return f"MCP({self._name!r})"
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def instructions(self) -> str:
+        return self._instructions
+
+    async def discover(self) -> Sequence[Tool]:
+        """Once the tools are known, a server that is down fails only the calls to it."""
+        connection = await self._connect() if self._listed is None else self._connection
+        if connection is None or not connection.alive:
+            return self._tools
+        with suppress(Exception):  # the old list serves
+            await connection.started()
+            if connection.tools_changed:
+                await asyncio.wait_for(connection.use(connection.read_tools), self._start_timeout)
+        return self._adopt(connection)
+
+    async def aclose(self) -> None:
+        with self._lock:
+            opened, self._connection = list(self._opened), None
+        await asyncio.gather(*(connection.aclose() for connection in opened))
+
+    async def _connect(self) -> Connection:
+        with needs_extra("mcp", "An MCP server"):
+            import mcp  # noqa: F401
+
+            from thinkact.toolsets.mcp.connection import Connection
+
+        with self._lock:
+            if self._connection is None or not self._connection.alive:
+                self._connection = Connection(
+                    self._name, self._target, self._start_timeout, self._elicitor
+                )
+                self._opened.add(self._connection)
+            connection = self._connection
+        await connection.started()
+        self._adopt(connection)
+        return connection
+
+    def _adopt(self, connection: Connection) -> Sequence[Tool]:
+        with self._lock:
+            if connection.tools is not None and connection.tools != self._listed:
+                self._tools = [self._wrap(tool) for tool in connection.tools]
+                self._listed = connection.tools
+                notes = self._target.hide(connection.instructions)
+                self._instructions = notes[:_LONGEST_INSTRUCTIONS].strip()
+            return self._tools
+
+    def _wrap(self, listed: types.Tool) -> Tool:
+        async def function(**arguments: Any) -> list[str | Image] | str:
+            return await self._call(listed.name, arguments)
+
+        schema = {key: value for key, value in listed.input_schema.items() if value is not None}
+        with suppress(KeyError, AttributeError):  # a `$ref` to somewhere other than `$defs`
+            schema = portable_schema(schema)
+        hints = listed.annotations
+        read_only = bool(hints and hints.read_only_hint)
+        return Tool(
+            listed.name,
+            listed.description or listed.title or "",
+            schema,
+            function,
+            approval=self._cautious and not read_only,
+            idempotent=read_only or bool(hints and hints.idempotent_hint),
+            exclusive=not read_only,  # "add, then commit" in one reply must keep its order
+        )
+
+    async def _call(self, name: str, arguments: Json) -> list[str | Image] | str:
+        from thinkact.toolsets.mcp.results import parts_of
+
+        hide = self._target.hide
+        try:
+            result = await self._send(name, arguments)
+        except ToolError as error:
+            raise type(error)(hide(str(error))) from None
+        except ThinkactError as error:
+            raise ToolError(str(error)) from None
+        parts = [hide(part) if isinstance(part, str) else part for part in parts_of(result)]
+        texts = [part for part in parts if isinstance(part, str)]
+        if result.is_error:
+            raise ToolError("\n".join(texts) or "The server reported a failure.")
+        return parts if len(texts) < len(parts) else "\n".join(texts)
+
+    async def _send(self, name: str, arguments: Json) -> types.CallToolResult:
+        from thinkact.toolsets.mcp.calls import call_tool
+        from thinkact.toolsets.mcp.connection import Gone
+
+        for _ in range(2):
+            with suppress(Gone):  # only when the server never took the call
+                connection = await self._connect()
+                return await call_tool(connection, name, arguments, self._timeout, self._elicitor)
+        raise ToolError("The server turned the call away, on a new connection too.")
+
+
+def _close_all(connections: weakref.WeakSet[Connection]) -> None:
+    for connection in list(connections):
+        connection.close()

@@ -1,0 +1,83 @@
+import pytest
+
+from support.calling import agent_calling, call
+from thinkact import UsageError
+from thinkact.toolsets import Skills
+
+
+def write(folder, text, encoding="utf-8"):
+    folder.mkdir(parents=True)
+    (folder / "SKILL.md").write_bytes(text.encode(encoding))
+    return folder
+
+
+@pytest.fixture
+def refunds(root):
+    folder = write(
+        root / "r", "---\nname: refunds\ndescription: 处理退款\n---\n\nSee forms/a.md.\n"
+    )
+    (folder / "forms").mkdir()
+    (folder / "forms/a.md").write_text("Form A")
+    return folder
+
+
+def test_the_prompt_has_descriptions_and_the_rest_is_loaded(root, refunds):
+    skills = Skills(root)
+    agent = agent_calling(skills)
+    agent.run("Go.")
+    prompt = str(agent.model.requests[0])
+    assert "- refunds: 处理退款" in prompt
+    assert "forms/a.md" not in prompt
+    body, note = call(skills, "load_skill", name="Refunds").output.split("\n\n")
+    assert body == "See forms/a.md."
+    assert note.endswith(": forms/a.md]")
+    assert call(skills, "load_skill", name="refunds", file="forms/a.md").output == "Form A"
+    assert "The skills are: refunds" in call(skills, "load_skill", name="x").output
+
+
+def test_files_are_confined_to_the_skill(root, refunds, outside):
+    (refunds / "link").symlink_to(outside)
+    (refunds / ".env").write_text("for my eyes")
+    (root / "beside.txt").write_text("for my eyes")
+    for file in ("../beside.txt", "link/private.txt", str(outside / "private.txt"), ".env", "no"):
+        refused = call(Skills(refunds), "load_skill", name="refunds", file=file)
+        assert refused.output.endswith("cannot be read. The skill's files: forms/a.md.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\ndescription: Use when: bug #1\n---\nBody",
+        "\ufeff\r\n--- \r\nname: fix\r\ndescription: 'Use when: bug #1'\r\n---\r\nBody\r\n",
+        "---\ndescription: >-\n  Use when:\n  bug #1\nmetadata:\n  version: 1\n---\nBody",
+    ],
+)
+def test_front_matter_as_people_write_it(root, text):
+    skills = Skills(write(root / "fix", text))
+    assert skills.instructions.endswith("\n- fix: Use when: bug #1")
+    assert skills.load_skill("fix") == "Body"
+
+
+def test_a_later_folder_wins(root, refunds, outside):
+    write(outside / "refunds", "---\ndescription: Newer\n  rules\n---\nNew")
+    assert Skills(root, outside).instructions.endswith(":\n- refunds: Newer rules")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "advice"),
+    [
+        ("Only a body", "utf-8", "must begin with"),
+        ("---\nname: [\n---\n", "utf-8", "cannot be read"),
+        ("---\ndescription: 退款\n---\n", "gbk", "UTF-8"),
+        ("---\nname: refunds\ndescription: Again\n---\n", "utf-8", "both named"),
+    ],
+)
+def test_mistakes(root, refunds, text, encoding, advice):
+    write(root / "wrong", text, encoding)
+    with pytest.raises(UsageError, match=advice):
+        Skills(root)
+
+
+def test_a_folder_with_no_skill(root):
+    with pytest.raises(UsageError, match="no skill in"):
+        Skills(root)
