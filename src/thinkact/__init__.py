@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         ThinkactError,
         ThreadBusy,
         ToolError,
+        ToolsUnsupported,
         UsageError,
     )
     from thinkact.core.events import Delta, Event, Retrying
@@ -63,6 +64,7 @@ __all__ = [
     "ThreadBusy",
     "Tool",
     "ToolError",
+    "ToolsUnsupported",
     "Toolset",
     "Usage",
     "UsageError",

@@ -15,6 +15,7 @@ from thinkact.core.events import (
     Paused,
     Replied,
     Retrying,
+    Suspended,
     Unreadable,
     UserMessage,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "Paused",
     "Replied",
     "Retrying",
+    "Suspended",
     "Unreadable",
     "UserMessage",
 ]

@@ -50,7 +50,7 @@ def test_approvals_are_decided_a_few_at_a_time_by_another_agent(tmp_path, exclus
     result = agent.run(thread="t", decisions={one.id: Approve(), three.id: Deny("Too late", "li")})
     assert (result.answer, sorted(paid)) == ("Done", [1, 20])
     assert told(agent)[0] == "paid 1"
-    assert '{"amount": 20}' in told(agent)[1]
+    assert "pay(amount=20)" in told(agent)[1]
     assert "Too late" in told(agent)[2]
     assert [e.by for e in result.thread.events if e.type == "decided"] == ["mia", None, "li"]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, cast
@@ -26,7 +27,6 @@ from thinkact.core.protocol import Protocol
 from thinkact.core.result import Output, Result
 from thinkact.core.thread import Thread, check_name
 from thinkact.engine.admission import Content
-from thinkact.engine.big_results import ReadResult
 from thinkact.engine.catalog import Toolbox
 from thinkact.engine.execution import Execution, Order
 from thinkact.engine.history import Compact, History
@@ -104,14 +104,16 @@ class Agent(Generic[Output]):
         self._parts = [*self.tools, memory] if memory else self.tools
         self._store = settings.open_store(journal)
         self.threads = Threads(self._store)
+        choice = settings.choose_protocol(protocol, self.model)
         typed = None if output is str else OutputType(output)
         self._setup = Setup(
+            name=name,
             model=self.model,
-            protocol=settings.choose_protocol(protocol, self.model),
+            protocol=choice,
             toolbox=Toolbox(
                 [tool for item in self._parts for tool in _tools_of(item)],
                 [item for item in self._parts if isinstance(item, Toolset)],
-                [ReadResult()] if self._parts else [],
+                functools.partial(settings.own_tools, choice.current),
             ),
             instructions=instructions,
             output_schema=typed.schema if typed else None,

@@ -34,7 +34,7 @@ def as_function(agent: Agent[Any], stub: F) -> F:
         values = {k: v for k, v in bound.arguments.items() if k not in ("self", "cls")}
         images = [value for value in values.values() if isinstance(value, Image)]
         data = {k: v for k, v in values.items() if not isinstance(v, Image)}
-        return [f"{task}\n\n{observe(data)[0]}" if data else task, *images]
+        return [f"{task}\n\n{observe(data).text}" if data else task, *images]
 
     def call(*positional: Any, **named: Any) -> Any:
         return worker.run(message(*positional, **named)).output

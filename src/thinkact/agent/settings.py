@@ -8,10 +8,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from thinkact import protocols
-from thinkact.core.errors import UsageError
+from thinkact.core.errors import UsageError, needs_extra
 from thinkact.core.journal import Journal
 from thinkact.core.model import Model, profile_of
 from thinkact.core.protocol import Protocol
+from thinkact.engine.big_results import ReadResult
+from thinkact.engine.catalog import RunTool
 from thinkact.engine.run import ProtocolChoice
 from thinkact.engine.store import Store
 from thinkact.journal import InMemoryJournal, open_journal
@@ -26,6 +28,19 @@ def choose_protocol(protocol: str | Protocol, model: Model) -> ProtocolChoice:
     name = profile_of(model).protocol
     fallback = protocols.resolve("react") if name == "native" else None
     return ProtocolChoice(protocols.resolve(name), fallback)
+
+
+def own_tools(protocol: Protocol, any_others: bool, too_many: bool) -> list[RunTool]:
+    own: list[RunTool] = []
+    if protocol.name == "code":
+        with needs_extra("code", "The code protocol"):
+            from thinkact.engine.code.block import CodeBlock
+        own.append(CodeBlock())
+    if too_many:
+        from thinkact.agent.tool_search import CallTool, FindTools
+
+        own += [FindTools(), CallTool()]
+    return [*own, ReadResult()] if own or any_others else []
 
 
 def open_store(journal: str | os.PathLike[str] | Journal | Store | None) -> Store:

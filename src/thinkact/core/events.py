@@ -80,6 +80,8 @@ class CallFinished(_Stored):
     outcome: Outcome = "ok"
     images: tuple[Image, ...] = ()
     seconds: float = 0
+    structured: bool = False
+    """Whether the tool returned data, of which `output` is the JSON, and not a string."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +101,17 @@ class Decided(_Stored):
     text: str = ""
     """The reason for a denial, or the value provided."""
     images: tuple[Image, ...] = ()
+    structured: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Suspended(_Stored):
+    """A block of code has reached a call. If it has to wait there, another has the `snapshot`."""
+
+    type: ClassVar[Literal["suspended"]] = "suspended"
+    call: Call
+    snapshot: str = ""
+    printed: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +197,7 @@ StoredEvent = (
     | CallFinished
     | Paused
     | Decided
+    | Suspended
     | Noted
     | Compacted
     | LimitReached

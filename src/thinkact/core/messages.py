@@ -51,6 +51,10 @@ class Call:
     wire_id: str | None = None
     """The provider's id, when the call came through its own tool calling."""
 
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.name}({arguments})"
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:

@@ -136,7 +136,9 @@ def _settle(
 def _carry_out(state: State, job: Job, verdict: ev.Decided) -> ev.CallFinished:
     call, language = job.call, state.turn.language
     if verdict.verdict == "provide":
-        return ev.CallFinished(call, verdict.text, images=verdict.images, thread_id=state.id)
+        return ev.CallFinished(
+            call, verdict.text, "ok", verdict.images, 0, verdict.structured, thread_id=state.id
+        )
     if job.attempts:
         return abandon(state, job)
     text = say(language, "declined" if call.name == ASK_USER else "denied")
@@ -149,10 +151,24 @@ def abandon(state: State, job: Job) -> ev.CallFinished:
     language = state.turn.language
     if job.attempts:
         text = say(language, "unknown", cause=say(language, "interrupted"))
+        text += account_of(job.child) if job.child else ""
         return ev.CallFinished(job.call, text, "unknown", thread_id=state.id)
     if job.verdict:
         return _carry_out(state, job, job.verdict)
     return ev.CallFinished(job.call, say(language, "skipped"), "skipped", thread_id=state.id)
+
+
+def account_of(inner: State) -> str:
+    """What the calls inside an unfinished call came to, so that none is made twice unawares."""
+    done = [(m.call, m.content) for m in inner.messages if m.call and m.kind == "said"]
+    for job in inner.jobs.values():
+        done.append((job.call, (job.result or abandon(inner, job)).output))
+    lines = [f"\n- {_cut(str(call))} -> {_cut(output)}" for call, output in done]
+    return "\n" + say(inner.turn.language, "account") + "".join(lines) if lines else ""
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= 300 else text[:300] + "…"
 
 
 def repeated(state: State, job: Job, traits: Traits) -> str | None:

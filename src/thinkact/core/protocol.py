@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
+import keyword
+import re
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +18,15 @@ Channel = Literal["thought", "answer", "text"]
 
 ASK_USER = "ask_user"
 """In a transcript every question is a call of this name, with the argument `question`."""
+
+RUN_PYTHON = "run_python"
+"""In a transcript a block of the `code` protocol is a call of this name, with `code`."""
+
+
+def python_name(tool: str) -> str:
+    """What a block of code calls a tool."""
+    name = re.sub(r"\W|^(?=\d)", "_", tool)
+    return f"{name}_tool" if keyword.iskeyword(name) or hasattr(builtins, name) else name
 
 
 @dataclass(frozen=True, slots=True)

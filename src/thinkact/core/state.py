@@ -35,6 +35,11 @@ class Job:
     result: ev.CallFinished | None = None
     child: State | None = None
 
+    def edit_note(self, language: Language) -> str:
+        if self.call is self.asked:
+            return ""
+        return say(language, "edited", call=self.call)
+
 
 @dataclass(slots=True, eq=False)
 class Turn:
@@ -70,7 +75,7 @@ class State:
     def __init__(self, thread_id: str, parent: State | None = None) -> None:
         self.id = thread_id
         self.messages: list[Message] = []
-        self.turn = Turn()
+        self.turn: Turn = Turn(language=parent.turn.language if parent else "en")
         self.jobs: dict[str, Job] = {}
         self.held: list[Message] = []
         """What the user said while calls were open. The model reads it after their results."""
@@ -82,6 +87,10 @@ class State:
         """The task of the turn in which the summary was made, if the summary reaches past it."""
         self.rewritten = 0
         """How many messages there were when the prompt's prefix last changed."""
+        self.results: list[Job] = []
+        """The calls of the latest step, once all have finished."""
+        self.suspended: ev.Suspended | None = None
+        """Where the block of code last stopped, if this is the thread inside one."""
         self.last: ev.StoredEvent | None = None
         self.requests: dict[str, Turn] = {}
         # Shared with sub-agents, since a new sub-agent could repeat an old one's call.
@@ -148,6 +157,9 @@ class State:
                 job.attempts = max(job.attempts - 1, 0)
             case ev.Decided():
                 self._decided(event)
+            case ev.Suspended():
+                self.jobs.setdefault(event.call.id, Job(event.call, event.call))
+                self.suspended = event
             case ev.Noted():
                 self.messages.append(Message("user", event.text, kind=event.kind))
             case ev.LimitReached():
@@ -242,10 +254,11 @@ class State:
             call, result = job.asked, job.result
             assert result
             failed = result.outcome != "ok"
+            text = job.edit_note(self.turn.language) + result.output
             self.messages.append(
-                Message("tool", result.output, call=call, failed=failed, images=result.images)
+                Message("tool", text, call=call, failed=failed, images=result.images)
             )
             step.append((call.name, json.dumps(call.arguments, sort_keys=True), result.output))
         self.turn.note_step(hash(frozenset(step)))
         self.messages += self.held
-        self.jobs, self.held = {}, []
+        self.results, self.jobs, self.held = list(self.jobs.values()), {}, []

@@ -22,8 +22,8 @@ _WORDING = {
     "declined": ("The user declined to answer.", "用户拒绝回答。"),
     "reason": (" Reason: {reason}", "原因：{reason}"),
     "edited": (
-        "(The user changed the arguments to {arguments} before approving.)\n",
-        "（用户在批准前把参数改为 {arguments}。）\n",
+        "(The user changed the call to {call} before approving it.)\n",
+        "（用户在批准前把调用改为 {call}。）\n",
     ),
     "skipped": ("This call was not run.", "这次调用没有执行。"),
     "interrupted": ("The call was interrupted.", "调用被中断。"),
@@ -31,6 +31,22 @@ _WORDING = {
     "unknown": (
         "{cause} It may or may not have taken effect. Check before you repeat it.",
         "{cause}它可能已经生效，也可能没有。重复调用前请先确认。",
+    ),
+    "account": (
+        "These calls were made before it stopped. Do not repeat those that succeeded:",
+        "停止之前已经发出以下调用。不要重复其中成功的：",
+    ),
+    "block_lost": (
+        "The code was interrupted, and cannot go on from there.",
+        "代码被中断，无法从中断处继续。",
+    ),
+    "block_silent": (
+        "The code ran and printed nothing. Use print() to see a value.",
+        "代码已运行，没有输出。要查看某个值，请用 print()。",
+    ),
+    "block_fresh": (
+        "Each block starts afresh, with only the tools defined.",
+        "每个代码块都从头开始，只有工具是已定义的。",
     ),
     "approve": ("Allow {name} to run?", "允许执行 {name} 吗？"),
     "approve_repeat": (

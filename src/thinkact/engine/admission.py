@@ -89,8 +89,8 @@ async def _decided(run: Run, owner: State, pending: Pending, decision: Decision)
         fitting = "Approve" if pending.kind == "approval" else "Provide"
         raise UsageError(f"{pending.id!r} is of kind {pending.kind!r}: use {fitting} or Deny.")
     if isinstance(decision, Provide):
-        text, images = observe(decision.value)
-        return ev.Decided(pending.id, "provide", text=text, images=images, thread_id=owner.id)
+        value = observe(decision.value)
+        return ev.Decided(pending.id, "provide", None, None, *value, thread_id=owner.id)
     edit = None if decision.arguments is None else await _checked(run, owner, pending, decision)
     return ev.Decided(pending.id, "approve", _name(decision.by), edit, thread_id=owner.id)
 

@@ -21,6 +21,7 @@ from thinkact.core.messages import Call, Usage, Written
 from thinkact.core.model import Completion, Reasoning, Request, Restart
 from thinkact.core.protocol import Answer, Channel, Correction, Reading
 from thinkact.core.wording import say
+from thinkact.engine import tracing
 from thinkact.engine.prompt import Prompt
 from thinkact.engine.run import Run
 
@@ -68,7 +69,12 @@ class _Reply:
         try:
             while True:
                 try:
-                    return await self._listen(await prompt.request(last))
+                    request = await prompt.request(last)
+                    with tracing.model_span(self._run) as span:
+                        reading = await self._listen(request)
+                        if span:
+                            tracing.note_reply(span, request, self._completion, reading)
+                    return reading
                 except ContextOverflow as error:
                     await self.retract(str(error))
                     overflows += 1
@@ -163,6 +169,7 @@ class _Reply:
         elif isinstance(outcome, Correction):
             problem = outcome.problem
         else:
+            outcome = tuple(map(self._run.catalog.unwrapped, outcome))
             problem = self._check_calls(outcome)
         if self._answer:
             await self.retract(problem or "that was not the answer")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import copy
 import inspect
-import json
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -22,7 +21,7 @@ from thinkact.engine.catalog import Parked, RunTool
 from thinkact.engine.host import in_new_thread
 from thinkact.engine.run import Run
 from thinkact.tools.context import ApprovalNeeded
-from thinkact.tools.observation import observe
+from thinkact.tools.observation import Observation, observe
 from thinkact.tools.tool import Tool
 
 logger = logging.getLogger("thinkact")
@@ -55,13 +54,13 @@ class Attempt:
         run, call, started = self._run, self._job.call, time.monotonic()
         outcome: ev.Outcome = "ok"
         try:
-            if run.setup.interceptors:
+            if run.setup.interceptors and self._tool._intercepted:
                 value = await self._intercept(
                     0, replace(call, arguments=copy.deepcopy(call.arguments))
                 )
             else:
                 value = await self._invoke(call)
-            text, images = observe(value)
+            seen = observe(value)
         except Parked:
             return None
         except _RunFailed as failure:
@@ -74,19 +73,19 @@ class Attempt:
                 question = str(needed) or say(self._language, "approve", name=call.name)
                 return ev.Paused(Pending("approval", question, call), thread_id=run.state.id)
             logger.error("require_approval belongs in an interceptor, before proceed")
-            outcome, text, images = "unknown", self._unsure("Approval was asked for too late."), ()
+            outcome, seen = "unknown", Observation(self._unsure("Approval was asked for too late."))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            (outcome, text), images = self._explain(error), ()
+            outcome, text = self._explain(error)
+            seen = Observation(text)
         if self._doubt:  # whatever an interceptor made of it
             outcome = "unknown"
-        if call is not self._job.asked:
-            edit = json.dumps(call.arguments, ensure_ascii=False)
-            text = say(self._language, "edited", arguments=edit) + text
         seconds = round(time.monotonic() - started, 3)
-        return ev.CallFinished(call, text, outcome, images, seconds, thread_id=run.state.id)
+        return ev.CallFinished(
+            call, seen.text, outcome, seen.images, seconds, seen.structured, thread_id=run.state.id
+        )
 
     def _unsure(self, cause: str) -> str:
         return say(self._language, "unknown", cause=cause)
@@ -96,7 +95,7 @@ class Attempt:
             return "unknown", self._unsure(str(error))
         logger.debug("Tool %r failed", self._tool.name, exc_info=error)
         problem = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-        text = observe(say(self._language, "error", problem=problem.removesuffix(": ")))[0]
+        text = observe(say(self._language, "error", problem=problem.removesuffix(": "))).text
         if self._returned and not self._tool.idempotent:  # it acted, and its result was then lost
             return "unknown", self._unsure(text + "\n")
         return "error", text

@@ -12,9 +12,7 @@ from thinkact.core.language import Language, estimate_tokens
 from thinkact.core.messages import Json, Message
 from thinkact.core.model import Model, profile_of
 from thinkact.core.wording import say
-from thinkact.engine.catalog import READ_RESULT, RunTool
-from thinkact.tools.context import Context
-from thinkact.tools.function import Signature
+from thinkact.engine.catalog import RunTool
 
 if TYPE_CHECKING:
     from thinkact.core.state import Job
@@ -55,12 +53,10 @@ def _parameters(id: str, start: int = 0, search: str = "") -> None:  # noqa: A00
 
 
 class ReadResult(RunTool):
-    def __init__(self) -> None:
-        self._signature = signature = Signature(_parameters)
-        super().__init__(READ_RESULT, signature.description, signature.schema, idempotent=True)
+    listed = "native"
 
-    def _bind(self, arguments: Json, context: Context) -> Json:
-        return self._signature.bind(arguments, context)
+    def __init__(self) -> None:
+        super().__init__("read_result", _parameters, idempotent=True)
 
     async def enter(self, run: Run, job: Job, arguments: Json) -> str:
         wanted = arguments["id"]

@@ -12,6 +12,7 @@ from thinkact.core.moves import abandon, repeated
 from thinkact.core.pauses import Pending
 from thinkact.core.state import Job
 from thinkact.core.wording import say
+from thinkact.engine import tracing
 from thinkact.engine.attempt import Attempt, runs_on_caller
 from thinkact.engine.run import Run
 
@@ -63,7 +64,11 @@ async def _start(run: Run, jobs: list[Job]) -> None:
 
 
 async def _finish(run: Run, job: Job) -> None:
-    if event := await Attempt(run, job).make():
+    with tracing.tool_span(run, job.call) as span:
+        event = await Attempt(run, job).make()
+        if span and isinstance(event, ev.CallFinished):
+            tracing.note_result(span, event)
+    if event:
         run.log.record(event)
     else:
         run.parked.add(job.call.id)

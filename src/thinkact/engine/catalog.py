@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from thinkact.core.errors import UsageError
-from thinkact.core.messages import Json
+from thinkact.core.messages import Call, Json
+from thinkact.core.model import ToolSpec
 from thinkact.core.moves import Traits
 from thinkact.core.protocol import ASK_USER
+from thinkact.tools.context import Context
+from thinkact.tools.function import signature_of
 from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset
 
@@ -17,8 +22,10 @@ if TYPE_CHECKING:
     from thinkact.core.state import Job
     from thinkact.engine.run import Run, Setup
 
-READ_RESULT = "read_result"
-RESERVED = (ASK_USER, READ_RESULT)
+MAX_LISTED = 32
+"""With more tools than this, the model searches for them."""
+
+CALL_TOOL = "call_tool"
 
 
 class Parked(BaseException):
@@ -28,8 +35,24 @@ class Parked(BaseException):
 class RunTool(Tool):
     """One of the engine's own tools, which work on the run itself."""
 
-    inner: Setup | None = None
-    """Set if a call has a thread inside it, and so can carry on from where it stopped."""
+    listed: Literal["always", "native", "never"] = "always"
+    """A model with native calls can call only what is listed. Others can be told when needed."""
+    resumable = False
+    """Whether a call has a thread inside it, and so can carry on from where it stopped."""
+
+    def __init__(self, name: str, parameters: Callable[..., None], **options: bool) -> None:
+        """`parameters` lends its signature and its docstring."""
+        self._signature = signature = signature_of(parameters)
+        super().__init__(name, signature.description, signature.schema, None, **options)
+
+    def _check_definition(self) -> None:
+        """Pydantic made the schema, so it is sound."""
+
+    def _bind(self, arguments: Json, context: Context[Any]) -> Json:
+        return self._signature.bind(arguments, context)
+
+    def setup_inside(self, outer: Setup) -> Setup:
+        raise NotImplementedError
 
     async def enter(self, run: Run, job: Job, arguments: Json) -> Any:
         raise NotImplementedError
@@ -42,44 +65,66 @@ def _traits(tool: Tool) -> Traits:
         idempotent=tool.idempotent,
         exclusive=tool.exclusive,
         external=tool.function is None and not isinstance(tool, RunTool),
-        resumable=isinstance(tool, RunTool) and tool.inner is not None,
+        resumable=isinstance(tool, RunTool) and tool.resumable,
     )
 
 
 class Catalog:
-    def __init__(self, tools: Sequence[Tool], extras: Sequence[Tool]) -> None:
-        self.tools = {tool.name: tool for tool in (*tools, *extras)}
-        self.traits = {name: _traits(tool) for name, tool in self.tools.items()}
-        self.specs = tuple(tool.spec for tool in tools)
-        self.extra_specs = tuple(tool.spec for tool in extras)
-        self.all_specs = self.specs + self.extra_specs
-
-
-class Toolbox:
-    """An agent's tools: those known from the start, and those that toolsets discover."""
-
     def __init__(
-        self, tools: Sequence[Tool], toolsets: Sequence[Toolset], extras: Sequence[Tool]
+        self, shown: Sequence[Tool], hidden: Sequence[Tool], own: Sequence[RunTool]
     ) -> None:
-        """`extras` are the engine's, which an agent with no tools has no use for."""
-        names: set[str] = set()
-        for tool in tools:
-            tool._check_definition()
-            if tool.name in RESERVED:
+        self.hidden = hidden
+        """Those that the model has to search for."""
+        self.tools: dict[str, Tool] = {}
+        for tool in (*shown, *hidden, *own):
+            if tool.name == ASK_USER or (tool.name in self.tools and tool in own):
                 raise UsageError(
                     f"The tool name {tool.name!r} is the engine's own. "
                     "Give yours another with @tool(name=...)."
                 )
-            if tool.name in names:
+            if tool.name in self.tools:
                 raise UsageError(
                     f"Two tools are named {tool.name!r}. Rename one with @tool(name=...), "
                     "or with Agent(name=...) for a sub-agent."
                 )
-            names.add(tool.name)
+            self.tools[tool.name] = tool
+        self.traits = {name: _traits(tool) for name, tool in self.tools.items()}
+        always, native = ([t.spec for t in own if t.listed == w] for w in ("always", "native"))
+        listed, unlisted = (*(t.spec for t in shown), *always), tuple(t.spec for t in hidden)
+        self._specs = {True: ((*listed, *native), unlisted), False: (listed, (*unlisted, *native))}
+
+    def specs(self, *, native: bool) -> tuple[tuple[ToolSpec, ...], tuple[ToolSpec, ...]]:
+        """The tools that the prompt lists, and the others that may be called."""
+        return self._specs[native]
+
+    def unwrapped(self, call: Call) -> Call:
+        """A call by way of `call_tool` is the real tool's, under that tool's own rules."""
+        name, arguments = call.arguments.get("name"), call.arguments.get("arguments", {})
+        if call.name == CALL_TOOL and self.hidden and name in self.tools:
+            return replace(call, name=name, arguments=arguments)
+        return call
+
+
+class Toolbox:
+    """An agent's tools: those known from the start, and those that toolsets discover.
+
+    Args:
+        own: Gives the engine's tools, from whether there are any others, and whether too many.
+    """
+
+    def __init__(
+        self,
+        tools: Sequence[Tool],
+        toolsets: Sequence[Toolset],
+        own: Callable[[bool, bool], Sequence[RunTool]],
+    ) -> None:
+        for tool in tools:
+            tool._check_definition()
         self.toolsets = toolsets
         self._tools = tools
-        self._extras = extras
-        self._known: tuple[list[list[Tool]], Catalog] | None = None
+        self._own = own
+        self._found: list[list[Tool]] = [[] for _ in toolsets]
+        self._catalog = self._make_catalog()
 
     @property
     def instructions(self) -> Iterable[str]:
@@ -87,18 +132,30 @@ class Toolbox:
 
     async def catalog(self) -> Catalog:
         found = [list(await toolset.discover()) for toolset in self.toolsets]
-        if self._known is None or self._known[0] != found:
-            tools = [*self._tools, *self._named_apart(found)]
-            self._known = (found, Catalog(tools, self._extras if tools else ()))
-        return self._known[1]
+        if found != self._found:
+            self._found = found
+            self._catalog = self._make_catalog()
+        return self._catalog
 
-    def _named_apart(self, found: list[list[Tool]]) -> Iterable[Tool]:
+    def _make_catalog(self) -> Catalog:
+        given, count = self._tools, len(self._tools) + sum(map(len, self._found))
+        own = self._own(count > 0, count > MAX_LISTED)
+        found = list(self._named_apart(own))
+        if count <= MAX_LISTED:
+            return Catalog([*given, *found], [], own)
+        if len(given) <= MAX_LISTED:  # the tools that were picked by hand stay in view
+            return Catalog(given, found, own)
+        return Catalog([], [*given, *found], own)
+
+    def _named_apart(self, own: Sequence[Tool]) -> Iterable[Tool]:
         """A discovered tool keeps its name unless another has it too."""
-        names = [*RESERVED, *(tool.name for group in (self._tools, *found) for tool in group)]
+        found = self._found
+        names = Counter(tool.name for group in (own, self._tools, *found) for tool in group)
+        names[ASK_USER] += 1
         taken = set(names)
         for toolset, tools in zip(self.toolsets, found, strict=True):
             for tool in tools:
-                if names.count(tool.name) > 1:
+                if names[tool.name] > 1:
                     tool = copy.copy(tool)
                     tool.name = f"{toolset.name}_{tool.name}"
                     while tool.name in taken:

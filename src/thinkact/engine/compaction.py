@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from collections.abc import Sequence
 from contextlib import aclosing
 
@@ -13,6 +12,7 @@ from thinkact.core.language import estimate_tokens
 from thinkact.core.messages import Message, Usage
 from thinkact.core.model import Completion, Request, Restart
 from thinkact.core.wording import say
+from thinkact.engine import tracing
 from thinkact.engine.big_results import end_of, start_of
 from thinkact.engine.history import Compact
 from thinkact.engine.run import Run
@@ -101,14 +101,17 @@ class Compactor:
         request = Request(system, [Message("user", f"<text>\n{text}\n</text>\n\n{system}")])
         parts: list[str] = []
         usage = None
-        async with aclosing(self._run.setup.model.stream(request)) as pieces:
-            async for piece in pieces:
-                if isinstance(piece, str):
-                    parts.append(piece)
-                elif isinstance(piece, Restart):
-                    parts.clear()
-                elif isinstance(piece, Completion):
-                    usage = piece.usage
+        with tracing.model_span(self._run) as span:
+            async with aclosing(self._run.setup.model.stream(request)) as pieces:
+                async for piece in pieces:
+                    if isinstance(piece, str):
+                        parts.append(piece)
+                    elif isinstance(piece, Restart):
+                        parts.clear()
+                    elif isinstance(piece, Completion):
+                        usage = piece.usage
+            if span and usage:
+                tracing.note_usage(span, usage)
         summary = "".join(parts).rpartition("</think>")[2].strip()
         usage = usage or Usage(estimate_tokens(text), estimate_tokens(summary))
         # With no summary to be had, the two ends of the text are better than nothing.
@@ -122,6 +125,6 @@ def _fitted(text: str, tokens: int) -> str:
 
 
 def _as_text(message: Message) -> str:
-    calls = [f"{c.name}({json.dumps(c.arguments, ensure_ascii=False)})" for c in message.calls]
+    calls = map(str, message.calls)
     who = f"result of {message.call.name}" if message.call else message.role
     return " ".join([f"[{who}]", message.content, *calls, *["(image)"] * len(message.images)])

@@ -91,12 +91,11 @@ class Prompt:
         own = setup.instructions
         if callable(own):
             own = await run.host.call(own, run.context)
-        # A model with native calls can only call what is listed, and the list must not change.
-        native = protocol.name == "native"
+        listed, unlisted = run.catalog.specs(native=protocol.name == "native")
         brief = Brief(
             instructions="\n\n".join(filter(None, [own, *setup.toolbox.instructions])),
-            tools=run.catalog.all_specs if native else run.catalog.specs,
-            unlisted=() if native else run.catalog.extra_specs,
+            tools=listed,
+            unlisted=unlisted,
             ask_user=run.ask_user,
             output=setup.output_schema,
             language=run.state.language,

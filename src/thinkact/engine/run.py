@@ -54,6 +54,7 @@ class ProtocolChoice:
 class Setup:
     """An agent's settings, resolved."""
 
+    name: str
     model: Model
     protocol: ProtocolChoice
     toolbox: Toolbox
@@ -121,9 +122,9 @@ class Run:
         for call_id in thread_id[len(self.state.id) :].split("/")[1:]:
             job = run.state.jobs[call_id]
             tool = (await run.setup.toolbox.catalog()).tools.get(job.call.name)
-            if not (isinstance(tool, RunTool) and tool.inner):
+            if not (isinstance(tool, RunTool) and tool.resumable):
                 return None
-            run = run.inside(job, tool.inner)
+            run = run.inside(job, tool.setup_inside(run.setup))
         run.catalog = await run.setup.toolbox.catalog()
         return run
 

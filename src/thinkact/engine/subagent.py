@@ -12,8 +12,6 @@ from thinkact.engine.depth import TooDeep, one_deeper
 from thinkact.engine.loop import drive
 from thinkact.engine.remembering import recall
 from thinkact.engine.run import Run, Setup
-from thinkact.tools.context import Context
-from thinkact.tools.function import Signature
 
 
 def _parameters(task: str) -> None:
@@ -24,23 +22,20 @@ def _parameters(task: str) -> None:
 
 
 class SubAgent(RunTool):
-    inner: Setup
+    resumable = True
 
     def __init__(self, name: str, description: str, setup: Setup) -> None:
-        self._signature = Signature(_parameters)
-        super().__init__(name, description, self._signature.schema)
-        self.inner = setup
+        super().__init__(name, _parameters)
+        self.description = description
+        self._setup = setup
 
-    def _check_definition(self) -> None:
-        """Pydantic made the schema, so it is sound."""
-
-    def _bind(self, arguments: Json, context: Context) -> Json:
-        return self._signature.bind(arguments, context)
+    def setup_inside(self, outer: Setup) -> Setup:
+        return self._setup
 
     async def enter(self, run: Run, job: Job, arguments: Json) -> str:
         try:
             with one_deeper():
-                child = run.inside(job, self.inner)
+                child = run.inside(job, self._setup)
                 if child.state.turn.task is None:
                     task = UserMessage(arguments["task"], thread_id=child.state.id)
                     run.log.record(*await recall(child, task.text), task)

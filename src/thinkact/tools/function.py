@@ -9,6 +9,7 @@ import types
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -151,9 +152,23 @@ class Signature:
         return keywords | dict.fromkeys(self._context, context)
 
 
+_signatures: WeakKeyDictionary[object, dict[type, Signature]] = WeakKeyDictionary()
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    """Remembered, as it takes a millisecond and a server may build an agent for each request."""
+    plain = getattr(function, "__func__", function)
+    if not isinstance(plain, types.FunctionType):
+        return Signature(function)
+    forms = _signatures.setdefault(plain, {})  # bound and unbound differ by `self`
+    if type(function) not in forms:
+        forms[type(function)] = Signature(function)
+    return forms[type(function)]
+
+
 class FunctionTool(Tool):
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._signature = signature = Signature(function)
+        self._signature = signature = signature_of(function)
         options = dict(getattr(function, OPTIONS, {}))
         name = options.pop("name", None) or signature.name
         if name == "<lambda>":

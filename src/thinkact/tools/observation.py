@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
@@ -13,33 +13,43 @@ MAX_CHARACTERS = 8_000_000
 NOTHING = "(no output)"
 
 
-def observe(value: Any) -> tuple[str, tuple[Image, ...]]:
-    """An `Image`, alone or in a list, is shown to the model as one."""
+class Observation(NamedTuple):
+    text: str
     images: tuple[Image, ...] = ()
+    structured: bool = False
+    """Whether `text` is JSON, or stands for `None`, and not a string's own text."""
+
+
+def observe(value: Any) -> Observation:
+    """An `Image`, alone or in a list, is shown to the model as one."""
     if isinstance(value, Image):
         value = [value]
     if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
-        images = tuple(item for item in value if isinstance(item, Image))
-        text = "\n".join(_text(item) for item in value if not isinstance(item, Image))
-    else:
-        text = _text(value)
-    if len(text) > MAX_CHARACTERS:
-        text = f"{text[:MAX_CHARACTERS]}\n[{len(text) - MAX_CHARACTERS} more characters were lost]"
-    return text or ("(image)" if images else NOTHING), images
-
-
-def _text(value: Any) -> str:
-    if type(value) is str:
-        return value
+        text = "\n".join(observe(item).text for item in value if not isinstance(item, Image))
+        return Observation(text or "(image)", tuple(i for i in value if isinstance(i, Image)))
     if value is None:
-        return ""
+        return Observation(NOTHING, structured=True)
+    plain = value if type(value) is str else _jsonable(value)
+    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    if (lost := len(text) - MAX_CHARACTERS) > 0:
+        return Observation(f"{text[:MAX_CHARACTERS]}\n[{lost} more characters were lost]")
+    return Observation(text or NOTHING, structured=not isinstance(plain, str))
+
+
+def value_of(text: str, structured: bool) -> Any:
+    """The way back from an observation, as far as JSON goes."""
+    if text == NOTHING:
+        return None if structured else ""
+    return json.loads(text) if structured else text
+
+
+def _jsonable(value: Any) -> Any:
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
     try:
-        plain = to_jsonable_python(value, fallback=_plain, inf_nan_mode="strings")
+        return to_jsonable_python(value, fallback=_plain, inf_nan_mode="strings")
     except ValueError:  # a cycle, or bytes that are not text
         return repr(value)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
 def _plain(value: Any) -> Any:

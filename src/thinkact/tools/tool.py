@@ -33,6 +33,8 @@ class Tool:
         timeout: Seconds after which a call is abandoned.
     """
 
+    _intercepted = True
+
     def __init__(
         self,
         name: str,
