@@ -12,14 +12,26 @@ __all__ = ["Head", "InMemoryJournal", "Journal", "open_journal"]
 
 
 def open_journal(where: str | os.PathLike[str]) -> Journal:
-    """The journal at a SQLite path. It connects on first use."""
+    """The journal at a SQLite path, or a PostgreSQL or Redis URL. It connects on first use."""
     if not isinstance(where, str | os.PathLike) or not os.fspath(where):
-        raise UsageError(f"A journal is a SQLite file's path or a Journal, not {where!r}.")
+        raise UsageError(f"A journal is a SQLite file's path, a URL or a Journal, not {where!r}.")
     if where == ":memory:":
         return InMemoryJournal()
-    scheme, is_url, _ = os.fspath(where).partition("://")
-    if is_url:
-        raise UsageError(f"There is no journal for {scheme}:// URLs. For SQLite, give the path.")
-    from thinkact.journal.sqlite import SqliteJournal
+    scheme, is_url, rest = os.fspath(where).strip().partition("://")
+    if not is_url:
+        from thinkact.journal.sqlite import SqliteJournal
 
-    return SqliteJournal(where)
+        return SqliteJournal(where)
+    scheme = scheme.lower()
+    if scheme in ("postgresql", "postgres"):
+        from thinkact.journal.postgres import PostgresJournal
+
+        return PostgresJournal(f"{scheme}://{rest}")
+    if scheme in ("redis", "rediss"):
+        from thinkact.journal.redis import RedisJournal
+
+        return RedisJournal(f"{scheme}://{rest}")
+    raise UsageError(
+        f"There is no journal for {scheme}:// URLs. Use postgresql:// or redis://, "
+        "or for SQLite give the path."
+    )

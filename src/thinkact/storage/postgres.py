@@ -19,7 +19,7 @@ with needs_extra("postgres", "PostgreSQL"):
 Connection = psycopg.Connection[tuple[Any, ...]]
 Cursor = psycopg.Cursor[tuple[Any, ...]]
 
-MAX_CONNECTIONS = 8
+MAX_CONNECTIONS = 10
 
 # The URL can set each of these otherwise. They make a vanished server an error, not a hang.
 _CONNECTION = {
