@@ -33,6 +33,7 @@ class Embedder:
     def __init__(self, embed: Embed, store: Store) -> None:
         self._store = store
         self._source = None
+        self._function: Callable[[list[str]], Any]
         if isinstance(embed, str | Model):
             self._source = open_embeddings(embed)
             self._name, self._function = self._source.name, self._source.embed

@@ -180,4 +180,4 @@ def _wait(work: Coroutine[Any, Any, T]) -> T:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             return runner.run(work)
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(_wait, work).result()
+        return thread.submit(lambda: _wait(work)).result()

@@ -51,7 +51,8 @@ def _by_keywords(store: Store, user: str, query: str, n: int) -> dict[Entry, flo
         each: weight * math.log(1 + (max(total - counts[each], 0) + 0.5) / (counts[each] + 0.5))
         for each, weight in terms.items()
     }
-    leading, postings = {}, 0
+    leading: dict[str, int] = {}
+    postings = 0
     for each in found:
         postings += counts[each]
         if len(leading) < 2 or (postings <= POSTINGS and counts[each] < COMMON):

@@ -71,8 +71,8 @@ class SqliteStore(Store):
             connection.commit()
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
-    def _pack(self, vector: Vector) -> tuple[bytes, bytes]:
-        return struct.pack(f"<{len(vector)}f", *vector), _sketch(vector)
+    def _vector_columns(self, vector: Vector) -> dict[str, object]:
+        return {"vector": struct.pack(f"<{len(vector)}f", *vector), "sketch": _sketch(vector)}
 
     def _unpack(self, stored: bytes) -> Vector:
         return struct.unpack(f"<{len(stored) // 4}f", stored)

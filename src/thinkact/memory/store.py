@@ -53,8 +53,7 @@ class Store(ABC):
         """Remove what traces the database keeps of deleted rows."""
 
     @abstractmethod
-    def _pack(self, vector: Vector) -> tuple[object, bytes | None]:
-        """The `vector` and `sketch` columns."""
+    def _vector_columns(self, vector: Vector) -> dict[str, object]: ...
 
     @abstractmethod
     def _unpack(self, stored: Any) -> Vector: ...
@@ -215,14 +214,12 @@ class Store(ABC):
 
     def set_vectors(self, user: str, vectors: Iterable[tuple[str, str, Vector]]) -> None:
         """Takes each entry's id, the model's name and the vector."""
-        packed = [(model, *self._pack(vector), user, each) for each, model, vector in vectors]
+        rows = [(each, {"model": model, **self._vector_columns(v)}) for each, model, v in vectors]
         with self._write(user) as sql:
-            for row in packed:
-                sql(
-                    "UPDATE thinkact_memory SET model = ?, vector = ?, sketch = ? "
-                    "WHERE owner = ? AND id = ?",
-                    *row,
-                )
+            for each, columns in rows:
+                changes = ", ".join(f"{name} = ?" for name in columns)
+                update = f"UPDATE thinkact_memory SET {changes} WHERE owner = ? AND id = ?"
+                sql(update, *columns.values(), user, each)
 
     def vectors(self, user: str, ids: Collection[str]) -> list[tuple[str, str, Vector]]:
         select = "SELECT id, model, vector FROM thinkact_memory WHERE owner = ? AND id"

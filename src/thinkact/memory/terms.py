@@ -95,6 +95,6 @@ def _scan(text: str) -> Iterator[tuple[str, float, bool]]:
 
 @functools.lru_cache(maxsize=50_000)
 def _stem(word: str) -> str:
-    from snowballstemmer.english_stemmer import EnglishStemmer
+    from snowballstemmer.english_stemmer import EnglishStemmer  # type: ignore[import-untyped]
 
-    return str(EnglishStemmer().stemWord(word))  # type: ignore[no-untyped-call]
+    return str(EnglishStemmer().stemWord(word))

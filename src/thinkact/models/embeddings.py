@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import importlib.util
 import json
+import os
 import threading
 from dataclasses import replace
 from typing import Any
@@ -115,4 +116,5 @@ class LocalEmbeddings:
         if name.lower() not in map(str.lower, known):
             raise UsageError(f"fastembed has no model {name!r}. It has: {', '.join(known)}.")
         # Left to itself, fastembed keeps its downloads in the temporary folder.
-        return TextEmbedding(name, cache_dir=str(user_cache_path("thinkact") / "embeddings"))
+        ours = user_cache_path("thinkact", appauthor=False) / "embeddings"
+        return TextEmbedding(name, cache_dir=os.environ.get("FASTEMBED_CACHE_PATH") or str(ours))

@@ -1,0 +1,36 @@
+"""On the default model, a fact told in one process is used in another."""
+
+import subprocess
+import sys
+
+import pytest
+
+from support.local import SMOLLM3, gguf_file
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+SCRIPT = """
+import json, sys
+from thinkact import Agent, connect
+from thinkact.memory import Memory
+
+model, path, *messages = sys.argv[1:]
+model = connect(model, temperature=0, max_tokens=120)
+with Agent(model, memory=Memory(path), ask_user=False) as agent:
+    for user, message in zip(["ann", "li"], messages):
+        print(json.dumps(agent.run(message, user=user).answer, ensure_ascii=False))
+"""
+
+
+def test_a_fact_told_in_one_process_is_used_in_another(tmp_path):
+    def process(*messages):
+        arguments = [f"local:{SMOLLM3}", tmp_path / "memory.db", *messages]
+        command = [sys.executable, "-X", "utf8", "-c", SCRIPT, *arguments]
+        return subprocess.check_output(command, encoding="utf-8").splitlines()
+
+    gguf_file(SMOLLM3)
+    print(process("My dog is called Biscuit.", "我的猫叫年糕。"))
+    english, chinese = process("What is my dog called?", "我的猫叫什么名字？")
+    print(english, chinese)
+    assert "Biscuit" in english
+    assert "年糕" in chinese
