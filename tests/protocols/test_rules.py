@@ -128,6 +128,7 @@ OWN = {
         ("Action: `None` (no tool)\nAction Input: {}\nFinal Answer: hi", answer("hi")),
         ("Action: n/a\nRequest: Who?", {"ask": "Who?"}),
         ("Action: now", NOW),
+        ("Action: search\nAction Input: cats\n观察：九只", CATS),
         ("Action: now\nAction Input:\n  Observation: 9", NOW),
         ("Action: now\nAction Input: N/A", NOW),
         ("Action: now\nAction Input: the time", RETRY),
@@ -173,6 +174,8 @@ OWN = {
         ("Action: add[1，2]", call("add", a=1, b=2)),
         ("Action: add[1, 2, 3]", RETRY),
         ("Action: add[1]", RETRY),
+        ("Action: write_file[a, 好，再见]", call("write_file", path="a", content="好，再见")),
+        ("Action: Finish [a]", answer("a")),
         ('Action: write_file[1.10, "a, ]\\n"]', call("write_file", path="1.10", content="a, ]\n")),
         ('Action: write_file[a, {"b": 1}]', call("write_file", path="a", content='{"b": 1}')),
         ('Action: search[```json\n{"query": "cats"}\n```]', CATS),
@@ -284,6 +287,7 @@ OWN = {
         ('{"text": "<tool_call>{}"}', SAME),
         ("Done.\nFinish[a[1]]", answer("a[1]")),
         ("Finish[x] ends a run.", SAME),
+        ("Start [x]\nFinish [y]", SAME),
     ],
 }
 

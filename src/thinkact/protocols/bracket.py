@@ -87,19 +87,20 @@ class BracketReader(ReplyReader):
     def _values(self, tool: ToolSpec) -> Step[list[str]]:
         """Read to the matching `]`, cutting at commas if the tool needs several values."""
         several = len(parameters(tool)[1]) > 1
-        values, depth = [Text()], 0
+        values, depth, comma = [Text()], 0, ""
         yield from self._literal(values[-1])
         if not several:
             yield from self.bracketed(values[-1])
         while several:
             if not (found := (yield from self.until(_VALUE_END, values[-1]))):
                 raise Unreadable("unclosed", closer="]")
-            if depth or found[0] == "[":
+            if depth or found[0] == "[" or (found[0] == "，" and comma == ","):
                 depth += {"[": 1, "]": -1}.get(found[0], 0)
                 self.put(values[-1], found[0])
             elif found[0] == "]":
                 break
             else:
+                comma = found[0]
                 values.append(Text())
                 yield from self._literal(values[-1])
         return [unfence(str(value)) for value in values]

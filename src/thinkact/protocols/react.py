@@ -27,9 +27,9 @@ _LABELS = {
     "answer": labels.ANSWER,
     "request": label("request"),
 }
-_LABEL = Marks(**UNTHINK, **_LABELS)
+_LABEL = Marks(**UNTHINK, **_LABELS, observation1=labels.OBSERVATION)
 _PROSE = Marks(**UNTHINK, **_LABELS, **FENCES)
-_AFTER_CALL = Marks(**_PROSE.patterns, observation1=labels.OBSERVATION)
+_AFTER_CALL = Marks(**_LABEL.patterns, **FENCES)
 _NAME_END = Marks(**_LABEL.patterns, fence=f"^{INDENT}{FENCE}")
 _CODE = Marks(fence=FENCE, inline1=r"```(?:json)? ?[{\"]", inline2=r"`[{\"]")
 _TICKS = Marks(ticks="`{1,3}(?:json)?")

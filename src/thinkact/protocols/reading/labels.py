@@ -21,7 +21,7 @@ ACTION = label("action|行动")
 INPUT = label(rf"action{_NUMBER}[ _]?input")
 ANSWER = label("final[ _]?answer")
 OBSERVATION = label("observation|观察")
-FINISH = rf"^(?:{ACTION[1:]})?{INDENT}[`*]{{0,2}}finish[`*]{{0,2}} ?\["
+FINISH = rf"^(?:{ACTION[1:]})?{INDENT}[`*]{{0,2}}finish[`*]{{0,2}}\["
 
 RESULTS = {"observation1": OBSERVATION, "observation2": "<(?:observation|tool_response)>"}
 """How models begin a result that they invent."""
