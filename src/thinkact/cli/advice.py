@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from thinkact.cli import remembered
+from thinkact.cli.building import open_threads
 from thinkact.cli.options import Options
 from thinkact.cli.text import one_line
 
@@ -20,15 +21,18 @@ def resume_command(options: Options, thread_id: str, *, saved: bool) -> str:
     words = ["thinkact", "resume"]
     words.append(f"--thread={thread_id}" if thread_id.startswith("-") else thread_id)
     given = {name: getattr(options, name) for name in ("journal", *remembered.KEPT, "yes", "json")}
+    # A thread in an agent's own journal can be found only through that agent.
+    in_agents_own = (
+        options.agent and not options.journal and not open_threads(Options()).info(thread_id)
+    )
     journal = os.environ.get("THINKACT_JOURNAL")
-    if journal and "://" not in journal and not (options.journal or options.agent):
+    if journal and "://" not in journal and not (options.journal or in_agents_own):
         given["journal"] = remembered.anchored(Options(journal=journal)).journal
     if options.agent is None:
         given["workspace"] = options.workspace or os.getcwd()
     for name, value in given.items():
         shown = remembered.public(value)
-        # An agent may have a journal of its own, in which the thread must first be found.
-        finds_it = name == "journal" or (name == "agent" and options.journal is None)
+        finds_it = name == "journal" or (name == "agent" and in_agents_own)
         needed = finds_it or not saved or name in ("yes", "json") or shown != value
         if needed and value is not None and value is not False:
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(shown)])]

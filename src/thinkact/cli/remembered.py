@@ -123,6 +123,8 @@ def restore(options: Options, record: Record) -> Options:
     os.environ["THINKACT_MODEL"] = record["default_model"]
     # The user's own agent, and MCP servers, find their code and their files from that folder.
     if restored.agent == saved.get("agent") and (restored.agent or restored.mcp):
+        if journal := os.environ.get("THINKACT_JOURNAL"):
+            os.environ["THINKACT_JOURNAL"] = _absolute(journal)
         try:
             os.chdir(record["folder"])
         except OSError:

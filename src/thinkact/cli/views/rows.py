@@ -74,8 +74,6 @@ class Narrator:
         self._whole = whole
         self._alone: set[str] = set()
         """Calls that were their reply's only one, so that their results need no name."""
-        self._untimed: dict[str, float] = {}
-        """The seconds of replies with no thought to show them beside, by their first call."""
 
     def depth(self, thread_id: str) -> int:
         return thread_id[len(self.thread_id) :].count("/")
@@ -93,8 +91,7 @@ class Narrator:
             case "reply":
                 return self._thought(event, depth)
             case "call_started":
-                lines = _call(event.call, safe, whole=self._whole)
-                return Row("action", lines, self._untimed.pop(event.call.id, None), depth)
+                return Row("action", _call(event.call, safe, whole=self._whole), None, depth)
             case "call_finished" if event.call.name != "ask_user":
                 return self._observation(event, depth)
             case "unreadable":
@@ -134,7 +131,7 @@ class Narrator:
             self._alone.add(event.calls[0].id)
         lines = self._text(event.reasoning, "dim italic") + _lines(safe(event.thought.strip()))
         if not lines and event.calls and event.seconds:
-            self._untimed[event.calls[0].id] = event.seconds
+            lines = [Line("…", "dim")]  # it said nothing, but it took time
         return Row("thought", lines, event.seconds or None, depth) if lines else None
 
     def _observation(self, event: CallFinished, depth: int) -> Row:

@@ -29,21 +29,26 @@ def print_list(infos: list[ThreadInfo]) -> None:
     elif not is_screen(sys.stdout):
         print("\n".join("\t".join(row) for row in rows))
     else:
-        from rich.table import Table
-        from rich.text import Text
+        _print_table(rows)
 
-        from thinkact.cli.views.layout import new_console
 
-        table = Table(box=None, pad_edge=False, expand=True)
-        table.add_column("Thread", overflow="fold")
-        table.add_column("Status", no_wrap=True)
+def _print_table(rows: list[tuple[str, str, str, str]]) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
+    from thinkact.cli.views.layout import NARROW, new_console
+
+    console, table = new_console(stderr=False), Table(box=None, pad_edge=False, expand=True)
+    wide = console.width >= NARROW
+    table.add_column("Thread", overflow="fold")
+    table.add_column("Status", no_wrap=True)
+    if wide:
         table.add_column("Updated", style="dim")
-        table.add_column("Task", no_wrap=True, ratio=1)
-        for name, status, when, title in rows:
-            table.add_row(
-                Text(name), Text(status, _COLOURS.get(status, "yellow")), when, Text(title)
-            )
-        new_console(stderr=False).print(table)
+    table.add_column("Task", no_wrap=True, ratio=1)
+    for name, status, when, title in rows:
+        coloured = Text(status, _COLOURS.get(status, "yellow"))
+        table.add_row(Text(name), coloured, *([when] if wide else []), Text(title))
+    console.print(table)
 
 
 def print_thread(thread: Thread) -> None:
