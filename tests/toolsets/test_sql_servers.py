@@ -73,7 +73,7 @@ def query(url, sql, **options):
 def test_list_describe_and_query(url):
     assert call(SQL(str(url)), "list_tables").output == "customers\norders"
     definition = call(SQL(str(url)), "describe_table", table="orders").output
-    assert "city VARCHAR(20) NOT NULL" in definition
+    assert "id INTEGER NOT NULL\n  city VARCHAR(20)" in definition
     assert "FOREIGN KEY (customer) REFERENCES customers (id)" in definition
     found = query(url, "-- cities\nSELECT city, ':a' AS b FROM orders WHERE city LIKE '%京';")
     assert found.output == "city,b\n北京,:a"

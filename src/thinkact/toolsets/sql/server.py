@@ -15,6 +15,7 @@ with needs_extra("sql", "A database URL"):
     import sqlalchemy as sa
 
 _DIALECTS = {"postgresql": "PostgreSQL", "mysql": "MySQL", "mariadb": "MariaDB"}
+_MYSQL = ("mysql", "mariadb")
 _SYSTEM_SCHEMAS = {"information_schema", "pg_catalog"}
 _QUERY = re.compile(r"(?:[\s(]|--[ \t][^\r\n]*\r?\n|/\*\s.*?\*/)*+(select|with)\b", re.I | re.S)
 _WRITES_A_FILE = re.compile(r"outfile|dumpfile", re.I)
@@ -33,9 +34,9 @@ class Server:
         self.dialect = _DIALECTS.get(self._backend, self._backend)
         self.name = re.split(r"[/\\]", url.database or self._backend)[-1]
         self._timeout = timeout
-        options = [value for key in url.query for value in url.normalized_query[key]
-                   if _SECRET_OPTION.search(key)]  # fmt: skip
-        self._secrets = list(filter(None, [url.password, *options]))
+        self._secrets = [url.password] if url.password else []
+        for option, values in url.normalized_query.items():
+            self._secrets += values if _SECRET_OPTION.search(option) else ()
         try:
             # No pool: whatever a query does to its session ends with it.
             self._engine = sa.create_engine(url, poolclass=sa.NullPool)
@@ -72,22 +73,19 @@ class Server:
         sql = sql.rstrip("; \t\r\n")
         self._check(sql)
         with self._connect() as connection:
+            if self._backend in _MYSQL:  # it sends rows unasked, and closing reads them all
+                connection.exec_driver_sql(f"SET sql_select_limit = {rows}")
             # In PostgreSQL this is DECLARE CURSOR, which takes a query and nothing else.
-            result = connection.exec_driver_sql(
-                sql, execution_options={"no_parameters": True, "yield_per": rows}
-            )
-            yield list(result.keys()), result.fetchmany(rows)
-            if self._backend in ("mysql", "mariadb"):
-                connection.invalidate()  # a polite close would first read every remaining row
+            streamed = {"no_parameters": True, "yield_per": rows}
+            with connection.exec_driver_sql(sql, execution_options=streamed) as result:
+                yield list(result.keys()), result.fetchmany(rows)
 
     def _check(self, sql: str) -> None:
         """Refuse what could end the read-only transaction, or is not bound by it."""
         # psycopg declares a cursor in the extended protocol, where the server allows only one.
         if ";" in sql and self._engine.driver != "psycopg":
             raise ToolError("Send one statement, with no semicolon in it, even in a string.")
-        if self._backend in ("mysql", "mariadb") and (
-            not _QUERY.match(sql) or _WRITES_A_FILE.search(sql)
-        ):
+        if self._backend in _MYSQL and (not _QUERY.match(sql) or _WRITES_A_FILE.search(sql)):
             raise ToolError("The database is read-only. Send one SELECT statement.")
 
     @contextmanager

@@ -1,0 +1,187 @@
+"""An agent from a TOML file."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from thinkact.agent.agent import Agent
+from thinkact.config import parts
+from thinkact.config.mcp_file import make_server
+from thinkact.config.python_tools import import_tools
+from thinkact.config.schema import VERSION, AgentTable
+from thinkact.config.source import Source
+from thinkact.config.tables import nearest
+from thinkact.core.errors import UsageError
+from thinkact.core.limits import Limits
+from thinkact.memory import Memory
+from thinkact.models import resolve
+from thinkact.toolsets.mcp.elicitation import Elicit
+
+MAX_DEPTH = 10
+MAX_AGENTS = 500
+_AS_WRITTEN = ("name", "description", "protocol", "instructions", "ask_user")
+_OF_THE_MODEL = ("model", "base_url", "model_options")
+
+Settings = dict[str, Any]
+
+
+def load_agent(
+    path: str | os.PathLike[str],
+    *,
+    workspace: str | os.PathLike[str] | None = None,
+    cautious: bool = False,
+    elicit: Elicit | None = None,
+    **overrides: Any,
+) -> Agent[Any]:
+    """The agent that a TOML file describes. Its Python tools are imported; no server starts yet.
+
+    Args:
+        workspace: Where the file and shell tools work, in place of the file's own choice.
+        cautious: Whether MCP tools that are not marked read-only need approval.
+        elicit: Answers the questions of MCP servers, as in `MCP`.
+        overrides: Arguments of `Agent`, and `base_url`, which win over the file. `model` and
+            `protocol` reach sub-agents too. `None` overrides nothing.
+    """
+    known = [*inspect.signature(Agent).parameters, "base_url"]
+    for key in overrides.keys() - known:
+        raise UsageError(f"load_agent takes no {key!r}. {nearest(key, known)}")
+    given = {key: value for key, value in overrides.items() if value is not None}
+    if isinstance(model := given.get("model"), str) and model.lower().endswith(".gguf"):
+        kind, _, file = model.partition(":")  # the caller's path, and not the file's
+        given["model"] = f"{kind}:{os.path.abspath(os.path.expanduser(file))}"
+    loader = _Loader(workspace, cautious, elicit, frozenset(given.keys() & {"model", "protocol"}))
+    return loader.from_file(Source(path), given, None, ())
+
+
+@dataclass
+class _Loader:
+    workspace: str | os.PathLike[str] | None
+    cautious: bool
+    elicit: Elicit | None
+    forced: frozenset[str]
+    """What the caller set for every agent."""
+    count: int = field(default=0, init=False)
+
+    def from_file(
+        self, source: Source, overrides: Settings, parent: Settings | None, above: tuple[Path, ...]
+    ) -> Agent[Any]:
+        with source.explaining():
+            real = Path(os.path.realpath(source.path))
+            if real in above:
+                raise UsageError("This agent is among its own sub-agents.")
+            try:
+                data = tomllib.loads(source.text())
+            except tomllib.TOMLDecodeError as error:
+                raise UsageError(f"This is not TOML: {error}.") from None
+            return self._build(data, source, "", overrides, parent, (*above, real))
+
+    def _build(
+        self,
+        data: Settings,
+        source: Source,
+        where: str,
+        overrides: Settings,
+        parent: Settings | None,
+        above: tuple[Path, ...],
+    ) -> Agent[Any]:
+        self.count += 1
+        if len(above) > MAX_DEPTH or self.count > MAX_AGENTS:
+            raise UsageError(f"There may be {MAX_AGENTS} agents, nested {MAX_DEPTH} deep.")
+        version = data.get("version")
+        if isinstance(version, int) and version > VERSION:
+            raise UsageError(f"The file is in format {version}. Upgrade thinkact to read it.")
+        kept = _not_overridden(data, overrides, source)
+        table = AgentTable.read(
+            source.expand(kept | {"agents": {}}) | {"agents": kept.get("agents", {})}, where
+        )
+        arguments = {key: value for key, value in table.given().items() if key in _AS_WRITTEN}
+        arguments |= overrides
+        if base_url := arguments.pop("base_url", None):
+            table.base_url = base_url
+        if isinstance(arguments.get("model"), str):
+            table.model = [arguments.pop("model")]
+        if "model" not in arguments:
+            if parent and not table.model:
+                if table.base_url or table.model_options:
+                    raise UsageError("A sub-agent with its own model settings needs `model` too.")
+                arguments = {"protocol": parent.get("protocol", "auto")} | arguments
+                arguments["model"] = parent["model"]
+            else:
+                arguments["model"] = resolve(parts.make_models(table, source))
+        elif base_url:
+            raise UsageError("`base_url` goes with a model's name, not with a Model.")
+        if table.limits:
+            arguments["limits"] = Limits(**table.limits.given())
+        if table.journal and parent is None:  # a sub-agent's thread is inside its parent's
+            arguments["journal"] = source.locate(table.journal)
+        if table.memory:
+            options = table.memory.given("path")
+            arguments["memory"] = Memory(source.locate(table.memory.path), **options)
+        if "tools" not in arguments:
+            arguments["tools"] = self._tools(table, source) + [
+                self._sub_agent(name, each, source, where, arguments, above)
+                for name, each in table.agents.items()
+            ]
+        return Agent(**arguments)
+
+    def _tools(self, table: AgentTable, source: Source) -> list[object]:
+        tools = (
+            parts.make_toolsets(table.toolsets, source, self.workspace) if table.toolsets else []
+        )
+        for reference in table.tools:
+            tools += import_tools(reference, source.folder)
+        for name, server in table.mcp.items():
+            tools.append(make_server(name, server, source, self.cautious, self.elicit))
+        return tools
+
+    def _sub_agent(
+        self,
+        name: str,
+        value: Any,
+        source: Source,
+        where: str,
+        parent: Settings,
+        above: tuple[Path, ...],
+    ) -> Agent[Any]:
+        where = f"{where}.agents.{name}".removeprefix(".")
+        overrides = {key: parent[key] for key in self.forced} | {"name": name}
+        if isinstance(value, str):
+            if name in AgentTable.model_fields and not value.lower().endswith(".toml"):
+                raise UsageError(f"{name!r} is below [agents]. Move it above that [table].")
+            file = Source(source.locate(source.expand(value)))
+            return self.from_file(file, overrides, parent, above)
+        if not isinstance(value, dict):
+            raise UsageError(f"`{where}` must be another file's path, or a table.")
+        for key in value.keys() & {"name", "journal"}:
+            raise UsageError(f"`{where}` is a sub-agent, which takes no {key!r}.")
+        return self._build(value, source, where, overrides, parent, (*above, above[-1]))
+
+
+def _not_overridden(data: Settings, overrides: Settings, source: Source) -> Settings:
+    """What is overridden is not even read, so the variables in it need not be set."""
+    kept = {key: value for key, value in data.items() if key not in overrides}
+    if "model" not in overrides:
+        return kept
+    if parts.provider(overrides["model"]) != (parts.provider(_own_model(data, source)) or ""):
+        # One provider's server, key and options are not another's.
+        return {key: value for key, value in kept.items() if key not in _OF_THE_MODEL}
+    options = kept.get("model_options")
+    if isinstance(options, dict):
+        try:
+            source.expand(options.get("api_key"))
+        except UsageError:  # the provider's own variable may serve
+            kept["model_options"] = options | {"api_key": None}
+    return kept
+
+
+def _own_model(data: Settings, source: Source) -> object:
+    """The file's own model, if that can be known."""
+    try:
+        return source.expand(data.get("model", parts.default_model()))
+    except UsageError:
+        return None

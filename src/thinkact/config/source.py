@@ -1,0 +1,90 @@
+"""A file of settings: its text, its variables, its paths, and its name in every error."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from thinkact.core.errors import ThinkactError, UsageError
+from thinkact.models.endpoint import _dotenv
+
+MAX_BYTES = 1_000_000
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?:env:)?([A-Za-z_]\w*)(?::-([^{}]*))?\})?")
+_SHORTEST_HIDDEN = 4  # shorter values turn up in any sentence
+
+
+class Source:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(os.path.abspath(os.path.expanduser(path)))
+        self.folder = self.path.parent
+        self._used: dict[str, str] = {}
+
+    def text(self) -> str:
+        try:
+            with self.path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+            if len(content) > MAX_BYTES:
+                raise UsageError("The file is over 1 MB.")
+            text = content.decode("utf-8-sig")
+        except OSError as error:
+            raise UsageError(f"{error.strerror}.") from None
+        except UnicodeDecodeError:
+            text = "\0"
+        if "\0" in text:
+            raise UsageError("The file is not UTF-8 text. Save it as UTF-8.")
+        return text
+
+    def locate(self, path: str) -> str:
+        """A path as seen from the file. A URL stays as it is."""
+        if "://" in path or path == ":memory:":
+            return path
+        return str(self.folder / os.path.expanduser(path))
+
+    def expand(self, value: Any) -> Any:
+        """Fill in each `${NAME}`, after parsing, so that a value cannot change the structure."""
+        if isinstance(value, dict):
+            return {key: self.expand(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.expand(item) for item in value]
+        return _VARIABLE.sub(self._fill, value) if isinstance(value, str) else value
+
+    @cached_property
+    def _places(self) -> list[Mapping[str, str | None]]:
+        return [os.environ, _dotenv()]
+
+    def _fill(self, found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if found[0] == "$${":
+            return "${"
+        if name is None:
+            raise UsageError("A variable is written ${NAME}. For the text ${ itself, write $${.")
+        for place in self._places:
+            if value := (place.get(name) or "").strip():
+                self._used[name] = value
+                return value
+        if default is None:
+            raise UsageError(
+                f"The variable {name} is not set, or is empty. "
+                "Set it in the environment or in a .env file."
+            )
+        return str(default)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Name this file in an error, and put the variables back in place of their values."""
+        try:
+            yield
+        except RecursionError:
+            raise UsageError(f"{self.path}: Its values are nested too deeply.") from None
+        except ThinkactError as error:
+            text = str(error)
+            for name, value in sorted(self._used.items(), key=lambda item: -len(item[1])):
+                if len(value) >= _SHORTEST_HIDDEN:
+                    text = re.sub(re.escape(value), f"${{{name}}}", text, flags=re.I)
+            error.args = (f"{self.path}: {text}",)
+            raise error from (None if self._used else error.__cause__)
