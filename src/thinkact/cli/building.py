@@ -6,7 +6,6 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import thinkact
 from thinkact import Agent, Limits, Model, UsageError, connect
 from thinkact.agent.settings import open_store
 from thinkact.agent.threads import Threads
@@ -80,7 +79,9 @@ def _given(options: Options) -> dict[str, Any]:
     if name is not None:
         given["model"] = connect(name, base_url=options.base_url)
     if options.memory is not None:
-        given["memory"] = thinkact.Memory(options.memory)
+        from thinkact.memory import Memory
+
+        given["memory"] = Memory(options.memory)
     return {key: value for key, value in given.items() if value is not None}
 
 
