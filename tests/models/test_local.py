@@ -9,9 +9,8 @@ from contextlib import aclosing
 
 import aiohttp
 import pytest
-import xllamacpp
-from support.local import FRANCE, TINY, gguf_file, reply
 
+from support.local import FRANCE, TINY, gguf_file, reply
 from thinkact.core.errors import ContextOverflow, ModelError, UsageError
 from thinkact.core.messages import Message
 from thinkact.core.model import Request, Restart
@@ -35,6 +34,9 @@ def model(tiny):
 @pytest.fixture
 def started(monkeypatch):
     """The address and key of each server started during the test."""
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # read at import, and ours comes first
+    import xllamacpp
+
     servers, real = [], xllamacpp.Server
 
     def watch(params):

@@ -4,8 +4,8 @@ import asyncio
 import json
 
 import pytest
-from support.local import FRANCE, SMOLLM3, gguf_file, reply
 
+from support.local import FRANCE, SMOLLM3, gguf_file, reply
 from thinkact import Agent
 from thinkact.core.messages import Call, Message
 from thinkact.core.model import Reasoning, Request, ToolSpec

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
-from support.local import SMOLLM3, TINY, Hub, gguf_file, published_files, reply
 
+from support.local import SMOLLM3, TINY, Hub, gguf_file, published_files, reply
 from thinkact.core.errors import ModelError, UsageError
 from thinkact.models import connect
 
