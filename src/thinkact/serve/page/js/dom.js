@@ -1,0 +1,90 @@
+// Every node of the page is made here, and a string only ever becomes a text node.
+
+/** `h("p.note", {title: "…", onclick}, "text", node)`. Empty attributes and children are left out. */
+export function h(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.className = classes.join(" ");
+  if (children[0]?.constructor === Object) {
+    for (const [key, value] of Object.entries(children.shift())) {
+      if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
+      else if (isGiven(value)) element.setAttribute(key, value === true ? "" : value);
+    }
+  }
+  return fill(element, ...children);
+}
+
+/** Replace an element's children. */
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) {
+    if (isGiven(child) && child !== "") element.append(child);
+  }
+  return element;
+}
+
+const isGiven = (value) => value !== undefined && value !== null && value !== false;
+
+export function button(label, onclick, look = "plain") {
+  return h(`button.${look}`, { type: "button", onclick }, label);
+}
+
+export function iconButton(name, label, onclick) {
+  const attributes = { type: "button", title: label, "aria-label": label, onclick };
+  return h("button.tool", attributes, icon(name));
+}
+
+/** A `<details>` whose content is built when it is first opened. */
+export function folded(summary, build, look = "folded") {
+  const details = h(`details.${look}`, h("summary", icon("chevron"), summary));
+  details.addEventListener("toggle", () => details.append(build()), { once: true });
+  return details;
+}
+
+/** Safari ends a composition before the keydown that ends it, which then has only this code. */
+export const isComposing = (event) => event.isComposing || event.keyCode === 229;
+
+/** Enter submits the field's form. With Shift, or on a touch keyboard, it starts a new line. */
+export function submitOnEnter(event) {
+  if (event.key !== "Enter" || event.shiftKey || isComposing(event)) return;
+  if (matchMedia("(pointer: coarse)").matches && !(event.ctrlKey || event.metaKey)) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+}
+
+const announcer = h("div.unseen", { role: "status" });
+
+/** Tell a screen reader. The timeline is not a live region, as it would read out every delta. */
+export function announce(text) {
+  if (!announcer.isConnected) document.body.append(announcer);
+  announcer.textContent = text.slice(0, 1000);
+}
+
+const ICONS = {
+  alert: "M8 2.2 14.3 13.3H1.7zM8 6.5v3M8 11.4v.1",
+  check: "m3 8.5 3.2 3.2L13 4.8",
+  chevron: "m6 3.5 4.5 4.5L6 12.5",
+  close: "m3.5 3.5 9 9m0-9-9 9",
+  copy: "M5.5 5.5h8v8h-8zM10.5 3.5v-1h-8v8h1",
+  down: "M8 3v10M3.5 8.5 8 13l4.5-4.5",
+  fork: "M4.5 2.5v11M4.5 11c0-4 7-2 7-8.5M9.5 4.5l2-2 2 2",
+  menu: "M2.5 4h11M2.5 8h11M2.5 12h11",
+  plus: "M8 3v10M3 8h10",
+  prompt: "M3.5 2h6l3 3v9h-9zM6 8h4M6 11h4",
+  send: "M8 13V3M3.5 7.5 8 3l4.5 4.5",
+  stop: "M4.5 4.5h7v7h-7z",
+  theme: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2v12M8 5h5M8 8h6M8 11h5",
+  trash: "M2.5 4.5h11M6 4.5v-2h4v2M4 4.5l.6 9h6.8l.6-9",
+};
+
+export function icon(name) {
+  const [svg, path] = ["svg", "path"].map((tag) =>
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+  );
+  svg.setAttribute("viewBox", "0 0 16 16");
+  svg.setAttribute("aria-hidden", "true");
+  svg.classList.add("icon", `icon-${name}`);
+  path.setAttribute("d", ICONS[name]);
+  svg.append(path);
+  return svg;
+}

@@ -1,0 +1,94 @@
+// Markdown as DOM nodes, built from marked's tokens. Its HTML output is never used.
+
+import { Marked, Tokenizer } from "../../vendor/marked.js";
+import { h } from "../dom.js";
+import { link, picture } from "./links.js";
+import { copyButton, longText } from "./plain.js";
+
+const MAX_CHARACTERS = 100_000;
+const FULL_WIDTH_MARK = /[\u3000-\u303f\uff01-\uff0f\uff1a-\uff20“”]/;
+
+// CommonMark leaves `**注意：**请…` as it is, since Chinese puts no space after the stars.
+const chineseBold = {
+  name: "chineseBold",
+  level: "inline",
+  tokenizer(source) {
+    const [raw, text] = /^\*\*([^\s*](?:[^*\n]{0,500}[^\s*])?)\*\*/.exec(source) ?? [];
+    if (raw && FULL_WIDTH_MARK.test(text[0] + text.at(-1))) {
+      return { type: "strong", raw, tokens: this.lexer.inlineTokens(text) };
+    }
+  },
+};
+
+const marked = new Marked({
+  breaks: true,
+  extensions: [chineseBold],
+  tokenizer: {
+    // A bare address ends at Chinese punctuation, as it does at a space.
+    url(source) {
+      const start = source.slice(0, 4096).split(FULL_WIDTH_MARK, 1)[0];
+      return Tokenizer.prototype.url.call(this, start);
+    },
+    // One tilde marks a range, as in 3~5, far more often than a deletion.
+    del: (source) => (source.startsWith("~~") ? false : undefined),
+    // With no HTML there is no tag to find, and what looks like one stays text.
+    html() {},
+    tag() {},
+  },
+});
+
+export function markdown(text) {
+  if (text.length <= MAX_CHARACTERS) {
+    try {
+      return h("div.prose", { dir: "auto" }, nodes(marked.lexer(text)));
+    } catch {
+      // Nested too deeply for the lexer's stack, so it is shown as it is.
+    }
+  }
+  return longText(text, { lines: 60 });
+}
+
+const nodes = (tokens) => tokens.map((token) => (BUILDERS[token.type] ?? asWritten)(token));
+const asWritten = (token) => token.raw;
+const wrapped = (tag) => (token) => h(tag, nodes(token.tokens));
+
+const BUILDERS = {
+  blockquote: wrapped("blockquote"),
+  br: () => h("br"),
+  checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
+  code: ({ text, lang }) => codeBlock(text, lang),
+  codespan: ({ text }) => h("code", text),
+  def: () => null,
+  del: wrapped("del"),
+  em: wrapped("em"),
+  escape: ({ text }) => text,
+  heading: ({ depth, tokens }) => h(`h${Math.min(depth + 1, 6)}`, nodes(tokens)),
+  hr: () => h("hr"),
+  image: ({ href, text }) => picture(decoded(href), text),
+  link: ({ href, tokens }) => link(decoded(href), nodes(tokens)),
+  list: ({ ordered, start, items }) =>
+    h(ordered ? "ol" : "ul", { start: ordered && start }, items.map(wrapped("li"))),
+  paragraph: wrapped("p"),
+  space: () => null,
+  strong: wrapped("strong"),
+  table: ({ header, rows }) =>
+    h("div.table", h("table", h("thead", row(header)), h("tbody", rows.map(row)))),
+  text: ({ text, tokens }) => (tokens ? nodes(tokens) : decoded(text)),
+};
+
+function row(cells) {
+  const cell = ({ header, align, tokens }) =>
+    h(`${header ? "th" : "td"}.${align ?? "start"}`, nodes(tokens));
+  return h("tr", cells.map(cell));
+}
+
+export function codeBlock(code, language, options = { lines: 200 }) {
+  const caption = h("figcaption", h("span", language), copyButton(code));
+  return h("figure.code", caption, longText(code, options));
+}
+
+// The parser sees one character reference at a time, so never a tag.
+function decoded(text) {
+  const read = (entity) => new DOMParser().parseFromString(`.${entity}`, "text/html");
+  return text.replace(/&#?\w{1,32};/g, (entity) => read(entity).body.textContent.slice(1));
+}
