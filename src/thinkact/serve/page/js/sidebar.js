@@ -65,8 +65,7 @@ export class Sidebar {
     const row =
       this.#rows.get(id) ??
       h("li", h("a", { href: addressOf(id) }), iconButton("trash", t("delete"), remove));
-    const isCalm = thread.status === "answered" && !thread.running;
-    const facts = [!isCalm && badge(thread), h("span.waits", waitsFor(thread))];
+    const facts = [badge(thread), h("span.waits", waitsFor(thread))];
     const content = [h("span.name", title), h("span.about", facts, h("time", ago(thread.updated)))];
     const link = row.firstChild;
     if (link.textContent !== content.map((part) => part.textContent).join("")) fill(link, content);

@@ -12,12 +12,11 @@ export function link(address, label) {
   return h("a", { href: url.href, title: url.href, target: "_blank", rel: "noreferrer" }, label);
 }
 
-/** A picture that came with its bytes. One that would have to be fetched is only linked. */
-export function picture(address, description = "") {
-  if (INLINE_IMAGE.test(address)) {
-    return h("img.picture", { src: address, alt: description || t("image"), loading: "lazy" });
-  }
-  return link(address, `[${t("image")}: ${description || address.slice(0, 80)}]`);
-}
+export const imageLink = (address, description) =>
+  link(address, `[${t("image")}: ${description || address.slice(0, 80)}]`);
 
-export const pictures = (images = []) => images.map(({ url }) => h("div", picture(url)));
+/** The pictures that came with their bytes. One that would have to be fetched is only linked. */
+export function pictures(images = []) {
+  const shown = (src) => INLINE_IMAGE.test(src) && h("img.picture", { src, alt: t("image") });
+  return images.map(({ url }) => h("div", shown(url) || imageLink(url)));
+}

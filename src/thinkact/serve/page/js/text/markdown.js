@@ -2,7 +2,7 @@
 
 import { Marked, Tokenizer } from "../../vendor/marked.js";
 import { h } from "../dom.js";
-import { link, picture } from "./links.js";
+import { imageLink, link } from "./links.js";
 import { copyButton, longText } from "./plain.js";
 
 const MAX_CHARACTERS = 100_000;
@@ -64,7 +64,7 @@ const BUILDERS = {
   escape: ({ text }) => text,
   heading: ({ depth, tokens }) => h(`h${Math.min(depth + 1, 6)}`, nodes(tokens)),
   hr: () => h("hr"),
-  image: ({ href, text }) => picture(decoded(href), text),
+  image: ({ href, text }) => imageLink(decoded(href), text),
   link: ({ href, tokens }) => link(decoded(href), nodes(tokens)),
   list: ({ ordered, start, items }) =>
     h(ordered ? "ol" : "ul", { start: ordered && start }, items.map(wrapped("li"))),

@@ -17,6 +17,7 @@ export class CallView {
   lane = null;
   #call;
   #decide;
+  #action;
   #state = h("span.state");
   #arguments = h("div");
   #form = null;
@@ -36,8 +37,6 @@ export class CallView {
     this.element.append(row(t("action"), this.#action));
     this.#show(call.arguments, LINES);
   }
-
-  #action;
 
   get #isQuestion() {
     return this.#call.name === "ask_user";
@@ -74,8 +73,9 @@ export class CallView {
       return;
     }
     this.#show(edit ?? this.#call.arguments, LINES);
-    const words = [t(edit ? "verdict.edit" : `verdict.${verdict}`), by && t("by", { name: by })];
-    this.#action.append(h(`div.verdict.${verdict}`, words.filter(Boolean).join(" · ")));
+    // "api" is what a server that does not know its users records.
+    const who = by && by !== "api" && ` · ${t("by", { name: by })}`;
+    this.#action.append(h(`div.verdict.${verdict}`, t(`verdict.${edit ? "edit" : verdict}`), who));
   }
 
   finished({ output, outcome, images, seconds }) {

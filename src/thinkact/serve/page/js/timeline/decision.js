@@ -24,7 +24,9 @@ export function decisionForm(pending, decide) {
     problem.textContent = "";
     const look = next === deny ? "button.danger" : "button.primary";
     const back = next !== first && button(t("cancel"), () => show(first));
-    fill(fields, inputs, h("div.buttons", h(look, { type: "submit" }, submit), others, back));
+    // The second half of a double click may land on a form that has only just appeared.
+    const onclick = (event) => event.detail > 1 && event.preventDefault();
+    fill(fields, inputs, h("div.buttons", h(look, { onclick }, submit), others, back));
     // Never the Approve button: a key pressed twice must not approve anything.
     if (shouldFocus) (fields.querySelector("textarea") ?? form).focus();
   }
@@ -101,7 +103,8 @@ export function decisionForm(pending, decide) {
 /** A string is edited as it reads, and anything else as JSON. */
 function argumentEditor([name, value]) {
   const isText = typeof value === "string";
-  const input = h("textarea.mono", { rows: 1, spellcheck: "false" }, isText ? value : pretty(value));
+  const input = h("textarea.mono", { rows: 1, spellcheck: "false" });
+  input.value = isText ? value : pretty(value);
   const untouched = input.value; // a textarea changes line endings, which is no edit
   const read = () => {
     if (input.value === untouched) return [name, value];

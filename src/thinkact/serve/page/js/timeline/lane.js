@@ -7,16 +7,9 @@ import { markdown } from "../text/markdown.js";
 import { copyButton, longText } from "../text/plain.js";
 import { CallView } from "./call.js";
 import { Draft } from "./draft.js";
-import { Step, row } from "./step.js";
+import { Step } from "./step.js";
 
 export class Lane {
-  /** `actions` has `decide`, `fork` and `showPrompt`. */
-  constructor(actions, { nested = false } = {}) {
-    this.element = h(nested ? "div.lane.nested" : "div.lane");
-    this.#actions = actions;
-    this.#nested = nested;
-  }
-
   #actions;
   #nested;
   /** The calls of the latest step, by id. No earlier call can get another event. */
@@ -24,6 +17,13 @@ export class Lane {
   #step = null;
   #steps = { inThread: 0, inTurn: 0 };
   #draft = null;
+
+  /** `actions` has `decide`, `fork` and `showPrompt`. */
+  constructor(actions, { nested = false } = {}) {
+    this.element = h(nested ? "div.lane.nested" : "div.lane");
+    this.#actions = actions;
+    this.#nested = nested;
+  }
 
   /** `path` holds the ids of the calls that lead down to the event's own lane. */
   apply(event, path, position) {
@@ -134,8 +134,7 @@ export class Lane {
     this.#step = null;
     if (this.#nested) {
       // The answer itself follows, as the observation of the call.
-      if (step?.isEmpty) step.element.append(row(null, h("span.faint", t("answered"))));
-      return;
+      return step?.markAnswered();
     }
     const footer = h("footer.facts", step?.giveUpFacts(), copyButton(answer));
     this.#add(h("article.answer", { "aria-label": t("answer") }, markdown(answer), footer));

@@ -11,6 +11,10 @@ export function row(label, ...content) {
 }
 
 export class Step {
+  #reply;
+  #title;
+  #facts;
+
   constructor(reply, number, { showPrompt, fork }) {
     const { thought, reasoning } = reply;
     this.#reply = reply;
@@ -19,27 +23,25 @@ export class Step {
       showPrompt && iconButton("prompt", t("showPrompt"), showPrompt),
       fork && iconButton("fork", t("fork"), fork),
     ];
-    const title = h("span.title", { title: moment(reply.time) }, t("step", { number }));
+    this.#title = h("span.title", { title: moment(reply.time) }, t("step", { number }));
     const reasons = reasoning && folded(t("reasoning"), () => markdown(reasoning));
+    const thinking = h("div.thought", reasons, thought && markdown(thought));
     this.element = h(
       "section.step",
-      h("header.facts", title, this.#facts),
-      (thought || reasoning) && row(t("thought"), h("div.thought", reasons, thought && markdown(thought))),
+      h("header.facts", this.#title, this.#facts),
+      thinking.hasChildNodes() && row(t("thought"), thinking),
     );
     /** With no calls and no correction, it can only be the reply that gave the answer. */
     this.isBare = reply.calls.length === 0;
   }
 
-  #reply;
-  #facts;
-
-  get isEmpty() {
-    return this.element.childElementCount === 1;
+  markAnswered() {
+    this.#title.append(h("span.faint", ` · ${t("answered")}`));
   }
 
   /** A step with nothing to show makes way for its answer, which takes its figures and buttons. */
   giveUpFacts() {
-    if (!this.isEmpty) return null;
+    if (this.element.childElementCount > 1) return null;
     this.element.remove();
     return this.#facts;
   }

@@ -1,7 +1,7 @@
 export default {
   action: "Action",
   answer: "Answer",
-  answered: "Gave its answer.",
+  answered: "answered",
   approvals: "For your approval",
   approve: "Approve",
   approveEdit: "Approve with changes",
@@ -30,7 +30,7 @@ export default {
   gone: "There is no such thread",
   goneHelp: "It was deleted, or it belongs to someone else.",
   "hint.answer": "Answer the question…",
-  "hint.held": "Add a message, to be read after the call…",
+  "hint.held": "Add a note for after the call…",
   "hint.message": "Send a message…",
   image: "Image",
   justNow: "now",

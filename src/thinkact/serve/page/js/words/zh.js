@@ -1,7 +1,7 @@
 export default {
   action: "行动",
   answer: "回答",
-  answered: "已给出回答。",
+  answered: "已回答",
   approvals: "待你审批",
   approve: "批准",
   approveEdit: "按修改批准",
@@ -30,7 +30,7 @@ export default {
   gone: "找不到此对话",
   goneHelp: "它可能已被删除，或属于其他用户。",
   "hint.answer": "回答上面的问题…",
-  "hint.held": "补充消息，模型将在调用结束后读到…",
+  "hint.held": "补充说明，调用结束后送达…",
   "hint.message": "输入消息…",
   image: "图片",
   justNow: "刚刚",
