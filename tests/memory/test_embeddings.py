@@ -38,6 +38,16 @@ def test_vectors_of_another_model_are_replaced_and_never_compared(place, tmp_pat
     assert contents(other.search("puppy", 1)) == [TEXTS[0]]
 
 
+def test_repeats_do_not_crowd_out_the_rest_and_a_correction_stays(tmp_path):
+    def embed(texts):
+        return [[1, 0.1 * text.count("e"), 5 * ("tax" in text)] for text in texts]
+
+    memory = Memory(tmp_path / "m.db", embed=embed)
+    first, corrected = "I walk a dog at six", "I walk a dog at seven"
+    load(memory, tmp_path, ["tax", "Rex bites", *[first] * 10, corrected])
+    assert set(contents(memory.search("puppy", 3))) == {first, corrected, "Rex bites"}
+
+
 def test_the_nearest_is_found_beyond_the_shortlist(tmp_path):
     def embed(texts):
         def noise(seed):

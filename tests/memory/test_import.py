@@ -51,8 +51,8 @@ def test_an_export_adds_nothing_to_its_memory_and_restores_an_erased_one(memory,
     "time", ["2025/1/2 9:00:05", "2025-01-02T09:00:05.000", " 2025年1月2日 09:00:05"]
 )
 def test_other_spellings_give_the_same_entries(tmp_path, file, encoding, time):
-    item = {"Role": " Assistant", "content": ITEMS[1]["content"], "TIMESTAMP": time}
-    item |= {"tool_name": "get_weather", "tool result": json.loads(ITEMS[1]["toolResult"])}
+    item = {"Role": " Ａssistant", "content": ITEMS[1]["content"], "TIMESTAMP": time}
+    item |= {"tool_name": "get_weather\0", "tool result": json.loads(ITEMS[1]["toolResult"])}
     memory = Memory(tmp_path / "m.db")
     memory.import_json(file([item], encoding))
     assert json.loads(memory.export_json()) == [ITEMS[1]]

@@ -128,8 +128,8 @@ def _texts_of(fields: dict[str, Any]) -> tuple[str, str, str | None, str | None]
             raise ValueError(f'"{name}" must be a string, not {json.dumps(text):.40}')
         if len(text) > MAX_CHARACTERS:
             raise ValueError(f'"{name}" is over {MAX_CHARACTERS:,} characters')
-        texts[name] = storable(text)
-    role = texts["role"].strip().lower()
+        texts[name] = storable(text.rstrip("\0"))
+    role = unicodedata.normalize("NFKC", texts["role"]).strip().lower()
     if not re.fullmatch(r"[\w -]{1,32}", role):
         raise ValueError(f'"role" must be a word such as "user" or "assistant", not {role!r:.40}')
     return (

@@ -14,6 +14,7 @@ COMMON = 10_000
 """A term in this many entries is just common: counting on would cost time and tell little."""
 POSTINGS = 20_000
 """How much of the index one search reads, beyond its two rarest terms."""
+VARIED = 20
 _K1, _B = 1.2, 0.75  # BM25's usual constants
 
 
@@ -27,7 +28,8 @@ def search(
         closeness = _spread(store.nearest(user, *meaning, wanted))
         for entry in store.having(user, "id", closeness):
             scores[entry] = scores.get(entry, 0) + closeness[entry.id]
-    return sorted(scores, key=lambda e: (-round(scores[e], 4), -e.time, e.id))[:n]
+    ranked = sorted(scores, key=lambda e: (-round(scores[e], 4), -e.time, e.id))
+    return (_varied(ranked, scores, min(n, VARIED)) if meaning else ranked)[:n]
 
 
 def mentioning(store: Store, user: str, subject: str, most: int) -> list[Entry]:
@@ -74,3 +76,22 @@ def _spread(cosines: Mapping[str, float]) -> dict[str, float]:
     related = {each: cosine for each, cosine in cosines.items() if cosine > 1e-6}
     low, high = min(related.values(), default=0), max(related.values(), default=0)
     return {each: (c - low) / (high - low) if high > low else 1 for each, c in related.items()}
+
+
+def _varied(ranked: list[Entry], scores: Mapping[Entry, float], places: int) -> list[Entry]:
+    """Keep near repeats, which have near vectors, from filling the first places.
+
+    An entry gives way only to a later one: what looks like a repeat may be a correction.
+    """
+    rest = {entry: round(scores[entry], 4) for entry in ranked}
+    words = {entry: terms_of(entry.text[:200]) for entry in ranked[: 2 * CANDIDATES]}
+    chosen: list[Entry] = []
+    while rest and len(chosen) < places:
+        chosen.append(best := max(rest, key=rest.__getitem__))
+        del rest[best]
+        taken = words.pop(best, set())
+        for entry, own in words.items():
+            if entry.time <= best.time and (shared := len(own & taken)):
+                unlike = 1 - shared / len(own | taken)
+                rest[entry] = min(rest[entry], round(scores[entry] * unlike, 4))
+    return [*chosen, *rest]
