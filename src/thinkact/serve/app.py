@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import AsyncIterator, Iterable
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from importlib import import_module
 from typing import Any
 
 from starlette.applications import Starlette
@@ -14,15 +15,18 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from thinkact import Agent, ThinkactError, UsageError
 from thinkact.serve.api import openapi
 from thinkact.serve.api.routes import Api
 from thinkact.serve.conversations import Conversations
+from thinkact.serve.dialects.ag_ui.routes import AgUi
+from thinkact.serve.dialects.openai.routes import OpenAi
 from thinkact.serve.hooks import Authenticate, DepsFor, MayDecide
 from thinkact.serve.http.bodies import Reply, error_reply
 from thinkact.serve.http.files import page_routes
-from thinkact.serve.http.gate import Gate, host_of, origin_of
+from thinkact.serve.http.gate import Gate
 from thinkact.serve.http.guard import Guard, Outer
 from thinkact.serve.runs.local import LocalRunner
 
@@ -66,36 +70,37 @@ def create_app(
     """
     if not isinstance(agent, Agent):
         raise UsageError(f"`create_app` takes an Agent, not {agent!r:.60}.")
-    for name, hook in {
-        "authenticate": authenticate,
-        "may_decide": may_decide,
-        "deps": deps,
-    }.items():
+    hooks = {"authenticate": authenticate, "may_decide": may_decide, "deps": deps}
+    for name, hook in hooks.items():
         if not (hook is None or callable(hook)):
             raise UsageError(f"`{name}` takes a function, not a {type(hook).__name__}.")
     if may_decide and not authenticate:
         raise UsageError("`may_decide` needs `authenticate`, to know who is deciding.")
     if min(max_runs, max_body) < 1 or stop_seconds < 0:
         raise UsageError("`max_runs` and `max_body` must be above 0, and `stop_seconds` 0 or more.")
-    origins = {origin_of(origin) for origin in _listed(allowed_origins)}
-    if not all("://" in origin for origin in origins):
-        raise UsageError('Each allowed origin is one site, such as "https://app.example.com".')
-    key = (api_key or os.environ.get("THINKACT_API_KEY", "")).strip()
-    gate = Gate(key, authenticate, {host_of(host) for host in _listed(allowed_hosts)}, origins)
-    guard = Guard(gate, max_body, max(max_runs * REQUESTS_PER_RUN, MIN_REQUESTS))
-    runner = LocalRunner(agent, deps, max_runs, stop_seconds)
-    return assemble(Conversations(agent, runner, may_decide), deps, gate, guard)
-
-
-def _listed(names: Iterable[str]) -> Iterable[str]:
-    return [names] if isinstance(names, str) else names
+    gate = Gate(api_key, authenticate, allowed_hosts, allowed_origins)
+    runner = LocalRunner(agent, max_runs, stop_seconds, deps=deps)
+    return assemble(Conversations(agent, runner, may_decide), gate, max_runs, max_body, deps)
 
 
 def assemble(
-    conversations: Conversations, deps: DepsFor | None, gate: Gate, guard: Guard
+    conversations: Conversations,
+    gate: Gate,
+    max_runs: int,
+    max_body: int,
+    deps: DepsFor | None = None,
 ) -> Starlette:
-    runner, guarded = conversations.runner, [Middleware(guard)]
-    operations = Api(conversations, deps).operations()
+    runner, operations = conversations.runner, Api(conversations, deps).operations()
+    guard = Guard(gate, max_body, max(max_runs * REQUESTS_PER_RUN, MIN_REQUESTS))
+    openai = OpenAi(conversations)
+    guarded: list[tuple[str, str, Callable[..., Any]]] = [
+        *((operation.method, operation.path, operation.handler) for operation in operations),
+        ("POST", "/v1/chat/completions", openai.complete),
+        ("GET", "/v1/models", openai.models),
+        ("GET", "/v1/models/{model:path}", openai.model),
+        ("POST", "/ag-ui", AgUi(conversations).run),
+        ("POST", "/mcp", _LateMcp(conversations)),
+    ]
 
     async def health(request: Request) -> Response:
         return Reply({"status": "stopping"}, 503) if runner.stopping else Reply({"status": "ok"})
@@ -119,9 +124,12 @@ def assemble(
         allow_headers=["*"],
         allow_credentials=True,
     )
-    app = Starlette(
+    return Starlette(
         routes=[
-            *(Route(o.path, o.handler, methods=[o.method], middleware=guarded) for o in operations),
+            *(
+                Route(path, handler, methods=[method], middleware=[Middleware(guard)])
+                for method, path, handler in guarded
+            ),
             Route("/health", health),
             Route("/openapi.json", document),
             *page_routes(),
@@ -130,5 +138,17 @@ def assemble(
         exception_handlers=dict.fromkeys((ThinkactError, HTTPException, Exception), error_reply),
         lifespan=lifespan,
     )
-    app.state.runner = runner
-    return app
+
+
+class _LateMcp:
+    """The MCP library is optional and slow to import, so it waits for its first request."""
+
+    def __init__(self, conversations: Conversations) -> None:
+        self._conversations = conversations
+        self._app: ASGIApp | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._app is None:
+            module = await asyncio.to_thread(import_module, "thinkact.serve.dialects.mcp")
+            self._app = module.Mcp(self._conversations).over_http
+        await self._app(scope, receive, send)

@@ -100,6 +100,12 @@ class Conversations:
             return bool(await call_hook(self._may_decide, user, info, pending))
         return user in (None, info.user)
 
+    async def decidable(
+        self, user: str | None, conversation: Conversation, pending: Sequence[Pending]
+    ) -> list[Pending]:
+        info = await self.threads.ainfo(conversation.thread_id) if pending else None
+        return [item for item in pending if info and await self.may_decide(user, info, item)]
+
     def is_running(self, info: ThreadInfo) -> bool:
         """An unfinished thread is running somewhere, or will be within seconds."""
         return info.status == "unfinished" or self.runner.live(info.id) is not None
@@ -116,24 +122,28 @@ class Conversations:
         *,
         key: str | None = None,
         tools: Sequence[Tool] = (),
-        history: Sequence[Mapping[str, Any]] = (),
+        instructions: str = "",
+        history: Thread | None = None,
     ) -> Following:
         """Return once the order is durable. `history` is imported if the thread is new."""
-        thread_id, owner, seed = conversation.thread_id, conversation.user, None
-        if conversation.info is None:
-            if decisions or not (message or history):
-                raise no_such(conversation.id)
-            seed = Thread.from_messages(history, id=thread_id, user=owner) if history else None
-        log = await self.threads.aevents(thread_id) if conversation.info else []
+        thread_id, owner = conversation.thread_id, conversation.user
+        if conversation.info:
+            log, history = await self.threads.aevents(thread_id), None
+        elif decisions or (message is None and history is None):
+            raise no_such(conversation.id)
+        else:
+            log = history.events if history else []
         await self._check_rights(user, conversation, decisions or {}, log)
         signed = {name: _signed(decision, user) for name, decision in (decisions or {}).items()}
-        order = Order(thread_id, owner, message, signed, key or new_id(), tools, seed)
-        position = _start_of(order, seed.events if seed else log)
+        order = Order(
+            thread_id, owner, message, signed, key or new_id(), tools, instructions, history
+        )
+        position = _start_of(order, log)
         # To the engine a repeated decision means "carry on", which a later turn must not hear.
         ended = any(isinstance(e, ev.Answered) and e.thread_id == thread_id for e in log[position:])
         live = None
         if message is not None or not (ended and order.is_in(log)):
-            live = await self._start(order, len(seed.events if seed else log))
+            live = await self._start(order, len(log))
         return Following(self.threads, self.runner, thread_id, position, order, live)
 
     async def _check_rights(

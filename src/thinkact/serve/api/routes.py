@@ -111,7 +111,8 @@ class Api:
         thread = await self._conversations.read(conversation)
         assert conversation.info
         info = replace(conversation.info, status=thread.status, pending=thread.pending)
-        mine = [p.id for p in info.pending if await self._may_decide(request.user, info, p)]
+        decidable = await self._conversations.decidable(request.user, conversation, info.pending)
+        mine = [pending.id for pending in decidable]
         events = [views.event(conversation, *placed) for placed in enumerate(thread.events)]
         details = {"mayDecide": mine, "messages": thread.messages, "events": events}
         return Reply(self._summary(replace(conversation, info=info)) | details)

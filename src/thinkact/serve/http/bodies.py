@@ -44,7 +44,8 @@ async def error_reply(request: Request, error: Exception) -> Reply:
     headers: Mapping[str, str] | None = None
     if isinstance(error, HTTPException):
         message = f"{error.detail}: {request.method} {request.url.path!r:.80}. See openapi.json."
-        error, headers = Refusal(error.status_code, "no_route", message), error.headers
+        headers = error.headers
+        error = Refusal(error.status_code, "no_route", message)
     refusal = refusal_for(error)
     if refusal.status == 401:
         headers = {"WWW-Authenticate": "Bearer"}
@@ -58,17 +59,17 @@ async def read_body(request: Request, form: type[Form]) -> Form:
     try:
         return form.model_validate_json(body.strip() or b"{}")
     except ValidationError as error:
-        raise _mistake(error, "body") from None
+        raise mistake(error, "body") from None
 
 
 def read_query(request: Request, form: type[Form]) -> Form:
     try:
         return form.model_validate({k: v for k, v in request.query_params.items() if v})
     except ValidationError as error:
-        raise _mistake(error, "query") from None
+        raise mistake(error, "query") from None
 
 
-def _mistake(error: ValidationError, where: str) -> UsageError:
+def mistake(error: ValidationError, where: str) -> UsageError:
     problems = [
         f"{'.'.join(map(str, problem['loc'])):.80}: {problem['msg']}".removeprefix(": ")
         for problem in error.errors()[:3]

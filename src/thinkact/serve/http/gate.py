@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hmac
 import ipaddress
-from collections.abc import Collection
+import os
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
+from thinkact import UsageError
 from thinkact.serve.errors import Refusal
 from thinkact.serve.hooks import Authenticate, call_hook
 
@@ -27,13 +28,13 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host.lower().rstrip(".") == "localhost"
 
 
-def host_of(authority: str) -> str:
+def _host_of(authority: str) -> str:
     with suppress(ValueError):
         return urlsplit(f"//{authority}").hostname or ""
     return ""
 
 
-def origin_of(url: str) -> str:
+def _origin_of(url: str) -> str:
     return "/".join(url.lower().split("/")[:3])
 
 
@@ -41,40 +42,49 @@ def _forbidden(message: str) -> Refusal:
     return Refusal(403, "forbidden", message)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names
+
+
 class Gate:
-    api_key: str | None
-    authenticate: Authenticate | None
-    hosts: Collection[str]
-    origins: Collection[str]
+    def __init__(
+        self,
+        api_key: str | None,
+        authenticate: Authenticate | None,
+        hosts: Iterable[str],
+        origins: Iterable[str],
+    ) -> None:
+        self._key = (api_key or os.environ.get("THINKACT_API_KEY", "")).strip()
+        self._authenticate = authenticate
+        self._hosts = {_host_of(host.rpartition("://")[2]) for host in _listed(hosts)}
+        self.origins = {_origin_of(origin) for origin in _listed(origins)}
+        self.locked = bool(self._key or authenticate)
+        if not all("://" in origin for origin in self.origins):
+            raise UsageError('Each allowed origin is one site, such as "https://app.example.com".')
 
     def check_address(self, request: Request) -> None:
         peer = request.client.host if request.client else ""
-        if not (self.api_key or self.authenticate) and _address(peer) and not is_loopback(peer):
+        if not self.locked and _address(peer) and not is_loopback(peer):
             raise _forbidden(
                 "This server answers only its own machine. To open it, set THINKACT_API_KEY."
             )
         # A name that an attacker has pointed at this address gives their page no key.
-        if self.api_key and not self.hosts:
+        if self._key and not self._hosts:
             return
-        host = host_of(request.headers.get("host", ""))
+        host = _host_of(request.headers.get("host", ""))
         own = (request.scope.get("server") or ("",))[0]
-        named = host in self.hosts or "*" in self.hosts
-        if not (named or host == own or is_loopback(host) or (self._locked and _address(host))):
+        named = host in self._hosts or "*" in self._hosts
+        if not (named or host == own or is_loopback(host) or (self.locked and _address(host))):
             raise _forbidden(
                 f"This server does not go by the name {host!r:.80}. "
                 "Add that to allowed_hosts (--allow-host)."
             )
 
-    @property
-    def _locked(self) -> bool:
-        return bool(self.api_key or self.authenticate)
-
     def check_site(self, request: Request) -> None:
         """Browsers say where a request comes from. Other clients say nothing, and pass."""
         headers = request.headers
         site = headers.get("sec-fetch-site")
-        origin = origin_of(headers.get("origin") or headers.get("referer") or "")
+        origin = _origin_of(headers.get("origin") or headers.get("referer") or "")
         if site == "same-origin" or ("origin" in headers and origin in self.origins):
             return
         foreign = origin and origin.partition("://")[2] != headers.get("host", "").lower()
@@ -85,15 +95,15 @@ class Gate:
             )
 
     async def user_of(self, request: Request) -> str | None:
-        if self.api_key:
+        if self._key:
             scheme, _, key = request.headers.get("authorization", "").partition(" ")
-            right = hmac.compare_digest(key.strip().encode("latin-1"), self.api_key.encode())
+            right = hmac.compare_digest(key.strip().encode("latin-1"), self._key.encode())
             if not (right and scheme.lower() == "bearer"):
                 message = "The key is missing or wrong. Send it as `Authorization: Bearer KEY`."
                 raise Refusal(401, "unauthorized", message)
-        if not self.authenticate:
+        if not self._authenticate:
             return None
-        user = await call_hook(self.authenticate, request)
+        user = await call_hook(self._authenticate, request)
         if user is None or user is False or user == "":
             raise Refusal(401, "unauthorized", "You are not signed in.")
         # `True`, or an object's default text, would put everyone in one account or none.

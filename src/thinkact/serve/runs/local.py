@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import inspect
 import logging
 import time
+from collections.abc import Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from thinkact import Agent, ThinkactError, Thread, ThreadBusy
+from thinkact import Agent, Approve, Context, Pending, ThinkactError, Thread, ThreadBusy
 from thinkact.core import events as ev
 from thinkact.core.journal import busy
+from thinkact.core.messages import new_id
 from thinkact.serve.errors import Overloaded, stopping
 from thinkact.serve.hooks import DepsFor, call_hook
 from thinkact.serve.runs.live import Live
@@ -37,12 +40,27 @@ class _Run:
 
 
 class LocalRunner:
+    """
+    Args:
+        approves: Whether an approval is given without asking anyone.
+        foreign: Whether an unfinished thread is some other program's, and to be left alone.
+    """
+
     def __init__(
-        self, agent: Agent[Any], deps: DepsFor | None, max_runs: int, stop_seconds: float
+        self,
+        agent: Agent[Any],
+        max_runs: int,
+        stop_seconds: float,
+        *,
+        deps: DepsFor | None = None,
+        approves: Callable[[Pending], bool] = lambda _: False,
+        foreign: Callable[[Thread], object] = lambda _: False,
     ) -> None:
         self.stopping = False
         self._agent = agent
         self._deps = deps
+        self._approves = approves
+        self._foreign = foreign
         self._max_runs = max_runs
         self._stop_seconds = stop_seconds
         self._runs: dict[str, _Run] = {}
@@ -86,7 +104,9 @@ class LocalRunner:
             if order.history and not await threads.ainfo(order.thread_id):
                 await threads.aadd(order.history)
                 imported = True
-            await self._relay(run, order, thread)
+            while ids := [p.id for p in await self._relay(run, order, thread) if self._approves(p)]:
+                approvals = dict.fromkeys(ids, Approve(by="--yes"))
+                order = replace(order, message=None, decisions=approvals, request_id=new_id())
         except Exception as error:
             run.relay.live.error = error
             if not isinstance(error, ThinkactError):
@@ -97,11 +117,10 @@ class LocalRunner:
                 with suppress(ThinkactError):
                     await threads.adelete(order.thread_id)
 
-    async def _relay(self, run: _Run, order: Order, thread: str | Thread) -> None:
-        agent, relay = self._agent, run.relay
-        if order.tools:
-            agent = agent.replace(tools=[*agent.tools, *order.tools])
-        stream = agent.astream(
+    async def _relay(self, run: _Run, order: Order, thread: str | Thread) -> list[Pending]:
+        """Returns what the run then waits for."""
+        relay, pending = run.relay, []
+        stream = _suited(self._agent, order).astream(
             order.message,
             thread=thread,
             decisions=order.decisions,
@@ -114,10 +133,13 @@ class LocalRunner:
                 run.accepted = True  # the engine shows nothing before the order is durable
                 run.settled.set()
                 await relay.pass_on(event)
+                if isinstance(event, ev.Done):
+                    pending = event.result.pending
                 # The run stands still while a stored event is here, so no call is about to start.
                 between_steps = isinstance(event, ev.CallFinished | ev.UserMessage | ev.Decided)
                 if self.stopping and between_steps and not relay.open_calls:
-                    return
+                    break
+        return pending
 
     def open(self) -> None:
         if not self.stopping and (self._sweeper is None or self._sweeper.done()):
@@ -147,7 +169,9 @@ class LocalRunner:
     async def _carry_on(self, thread_id: str) -> None:
         # The engine refuses this copy if the thread is held, or has since been cancelled.
         thread = await self._agent.threads.aget(thread_id)
-        if thread and thread.status == "unfinished" and self._has_room(thread_id):
+        if thread is None or thread.status != "unfinished" or self._foreign(thread):
+            return
+        if self._has_room(thread_id):
             self._launch(Order(thread_id, thread.user), thread, len(thread.events))
 
     async def stop(self) -> None:
@@ -167,3 +191,16 @@ class LocalRunner:
     async def _wait(self, seconds: float) -> None:
         if self._runs:
             await asyncio.wait([run.task for run in self._runs.values()], timeout=seconds)
+
+
+def _suited(agent: Agent[Any], order: Order) -> Agent[Any]:
+    """The agent, with the client's tools and instructions beside its own."""
+    if not (order.tools or order.instructions):
+        return agent
+
+    async def instructions(context: Context[Any]) -> str:
+        own = agent.instructions(context) if callable(agent.instructions) else agent.instructions
+        text = await own if inspect.isawaitable(own) else own
+        return f"{text}\n\n{order.instructions}".strip()
+
+    return agent.replace(tools=[*agent.tools, *order.tools], instructions=instructions)

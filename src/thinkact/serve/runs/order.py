@@ -27,6 +27,8 @@ class Order:
     request_id: str = field(default_factory=new_id)
     tools: Sequence[Tool] = ()
     """Tools that the client runs, offered beside the agent's own."""
+    instructions: str = ""
+    """The client's, added to the agent's own for this run."""
     history: Thread | None = None
     """What the thread starts as, if it does not exist yet."""
 

@@ -33,20 +33,20 @@ class Relay:
                 await asyncio.sleep(0)
         elif not isinstance(event, ev.Done):
             if self._count_through(event) == 0:
-                await self.read_on()
+                await self._read_on()
             # The answer waits for `flush`, so that whoever reads it finds the thread free.
-            if not self.is_answer(event):
+            if not self._is_answer(event):
                 for _ in range(self._count_through(event)):
                     self.live.publish(self._ahead.popleft())
 
-    def is_answer(self, event: ev.Event) -> bool:
+    def _is_answer(self, event: ev.Event) -> bool:
         return isinstance(event, ev.Answered) and event.thread_id == self._thread_id
 
     def flush(self) -> None:
         while self._ahead:
             self.live.publish(self._ahead.popleft())
 
-    async def read_on(self) -> None:
+    async def _read_on(self) -> None:
         start = self.live.position + len(self._ahead)
         for event in await self._threads.aevents(self._thread_id, start):
             self._ahead.append(event)

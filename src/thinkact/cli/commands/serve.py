@@ -1,0 +1,117 @@
+"""`thinkact serve`."""
+
+import hashlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thinkact.cli import remembered
+from thinkact.cli.failures import INTERRUPTED
+from thinkact.cli.options import Options, shared
+from thinkact.cli.places import data_path
+from thinkact.cli.text import safe, write_json
+from thinkact.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from thinkact import Agent
+
+app = typer.Typer()
+
+
+@app.command()
+@shared(without=("thread", "user"))
+def serve(
+    options: Options,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs THINKACT_API_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")
+    ] = 8000,
+    stdio: Annotated[
+        bool, typer.Option("--stdio", help="Be an MCP server on stdin and stdout instead.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A name that this server goes by.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A site whose pages may call it.")
+    ] = None,
+    max_runs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Runs at once. Default: 1024.")
+    ] = None,
+) -> None:
+    """Serve the agent: a web page, an API, OpenAI's API, AG-UI and MCP."""
+    import asyncio
+
+    from thinkact.cli.conversation import yes_approves
+    from thinkact.serve import server
+    from thinkact.serve.app import MAX_BODY, MAX_RUNS, STOP_SECONDS, assemble
+    from thinkact.serve.conversations import Conversations
+    from thinkact.serve.http.gate import Gate, is_loopback
+    from thinkact.serve.runs.local import LocalRunner
+
+    gate = Gate(None, None, allow_host or (), allow_origin or ())
+    if not (stdio or gate.locked or is_loopback(host)):
+        raise UsageError(
+            f"On {host!r} other machines could run this agent. Set THINKACT_API_KEY to a long "
+            "random secret, which clients then send as a bearer key."
+        )
+    max_runs = max_runs or MAX_RUNS
+    with _served_agent(remembered.anchored(options)) as agent:
+        runner = LocalRunner(
+            agent,
+            max_runs,
+            STOP_SECONDS,
+            approves=lambda pending: options.yes and yes_approves(pending),
+            foreign=remembered.recall,  # `thinkact run` began it, perhaps with other tools
+        )
+        conversations = Conversations(agent, runner, None)
+        if stdio:
+            asyncio.run(server.serve_stdio(conversations))
+            return
+        stopping = f"Stopping. Tools that are running have {STOP_SECONDS:g} s to finish."
+        served = assemble(conversations, gate, max_runs, MAX_BODY)
+        running = server.Server(served, runner, lambda: _note(stopping))
+        with server.listen(host, port) as listening:
+            url = f"http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}"
+            _note(f"Serving {agent.name} at {url}  (OpenAI: /v1, AG-UI: /ag-ui, MCP: /mcp)")
+            if options.json:
+                write_json({"type": "serving", "url": url})
+            running.run([listening])
+    raise typer.Exit(INTERRUPTED if running.interrupted else 0)
+
+
+def _served_agent(options: Options) -> "Agent[Any]":
+    """A server carries on all that is unfinished in its journal, so it has one to itself."""
+    from contextlib import redirect_stdout
+
+    from thinkact.cli.building import build_agent, describe_sandbox
+
+    own = _own_journal(options)
+    os.environ["THINKACT_JOURNAL"] = os.environ.get("THINKACT_JOURNAL") or str(own)
+    with redirect_stdout(sys.stderr):  # a module may print as it loads, and stdout may be MCP's
+        agent = build_agent(options)
+    agent.threads.list(limit=0)  # a journal that cannot be opened fails now
+    if own.exists() and not options.journal:
+        _note(f"Threads are kept in {own}")
+    if sandbox := describe_sandbox(agent):
+        _note(sandbox)
+    return agent
+
+
+def _own_journal(options: Options) -> Path:
+    """Named for the agent and its folder, since most agents are just called "agent"."""
+    folder = options.workspace or os.getcwd()
+    source = options.agent and (options.agent, os.getcwd())
+    digest = hashlib.sha256(repr((source, folder)).encode()).hexdigest()[:12]
+    name = re.sub(r"\W+", "-", Path(options.agent or folder).name)[:40]
+    return data_path("serve") / f"{name}-{digest}.db"
+
+
+def _note(text: str) -> None:
+    typer.echo(safe(text), err=True)

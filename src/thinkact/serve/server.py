@@ -1,0 +1,87 @@
+"""The app under uvicorn, or the agent over stdio, until the process is told to stop."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from thinkact import ThinkactError, UsageError
+from thinkact.serve.conversations import Conversations
+from thinkact.serve.runs.order import Runner
+
+BACKLOG = 4096
+MAX_FILES = 65536
+
+
+def listen(host: str, port: int) -> socket.socket:
+    _allow_many_connections()
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except socket.gaierror:
+        raise UsageError(f"{host!r} is not an address. Give one such as 127.0.0.1.") from None
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0]
+        raise ThinkactError(
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another with --host or --port."
+        ) from None
+
+
+def _allow_many_connections() -> None:
+    """A run holds two sockets, and the usual soft limit is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = MAX_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_FILES)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+class Server(uvicorn.Server):
+    """Uvicorn waits for streams before it tells the app, and those wait for their runs."""
+
+    def __init__(self, app: ASGIApp, runner: Runner, on_stop: Callable[[], None]) -> None:
+        # No access log, since `GET /chat` has the user's words in its URL.
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            access_log=False,
+            ws="none",
+            backlog=BACKLOG,
+            timeout_graceful_shutdown=2,
+        )
+        super().__init__(config)
+        self.interrupted = False
+        self._runner = runner
+        self._on_stop = on_stop
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.interrupted = sig == signal.SIGINT
+        self.force_exit = self.should_exit and self.interrupted
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._on_stop()
+        stopping = asyncio.create_task(self._runner.stop())
+        while not (stopping.done() or self.force_exit):
+            await asyncio.wait([stopping], timeout=0.1)
+        await super().shutdown(sockets)
+
+
+async def serve_stdio(conversations: Conversations) -> None:
+    from thinkact.serve.dialects.mcp import Mcp
+
+    conversations.runner.open()
+    try:
+        await Mcp(conversations).over_stdio()
+    finally:
+        await conversations.runner.stop()
