@@ -30,6 +30,7 @@ CALLS = {
     "xml": '<action>get_weather("北京")</action>',
     "json": '{"toolName": "get_weather", "params": {"city": "北京"}}',
     "bracket": "Action: get_weather[北京]",
+    "code": '```python\nprint(get_weather("北京"))\n```',
 }
 ANSWERS = {
     "react": "Final Answer: {}",

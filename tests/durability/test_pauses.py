@@ -41,6 +41,18 @@ def three_payments(journal, **options):
     return scripted("Done", "Again", tools=[pay, get_weather], journal=journal), pending, paid
 
 
+def test_pauses_of_every_kind_can_wait_together():
+    pay, paid = payments(approval=True)
+    calls = [call("pay", amount=5), QUESTIONS["native"], call("locate")]
+    agent = scripted(calls, "Ok", tools=[pay, Tool("locate", "", {})])
+    pending = {p.kind: p for p in agent.run("Go", thread="t").pending}
+    assert list(pending) == ["approval", "question", "external"]
+    assert len(agent.run("北京", thread="t").pending) == 2
+    decisions = {pending["approval"].id: Approve(), pending["external"].id: Provide("here")}
+    agent.run(thread="t", decisions=decisions)
+    assert (paid, told(agent)) == ([5], ["paid 5", "北京", "here"])
+
+
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_approvals_are_decided_a_few_at_a_time_by_another_agent(tmp_path, exclusive):
     agent, (one, two, three), paid = three_payments(tmp_path / "j.db", exclusive=exclusive)

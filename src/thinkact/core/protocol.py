@@ -117,7 +117,6 @@ class Dialect(typing.Protocol):
         ...
 
 
-@typing.runtime_checkable
 class Protocol(typing.Protocol):
     @property
     def name(self) -> str: ...

@@ -6,6 +6,7 @@ from thinkact.core.errors import UsageError
 from thinkact.core.messages import Call
 from thinkact.core.protocol import Answer, Correction, Protocol, Question
 from thinkact.protocols.bracket import BracketProtocol
+from thinkact.protocols.code import CodeProtocol
 from thinkact.protocols.json import JsonProtocol
 from thinkact.protocols.native import NativeProtocol
 from thinkact.protocols.react import ReactProtocol
@@ -15,6 +16,7 @@ __all__ = [
     "Answer",
     "BracketProtocol",
     "Call",
+    "CodeProtocol",
     "Correction",
     "JsonProtocol",
     "NativeProtocol",
@@ -26,7 +28,14 @@ __all__ = [
 
 _BUILT_IN: dict[str, Protocol] = {
     kind.name: kind()
-    for kind in (NativeProtocol, ReactProtocol, XmlProtocol, JsonProtocol, BracketProtocol)
+    for kind in (
+        NativeProtocol,
+        ReactProtocol,
+        XmlProtocol,
+        JsonProtocol,
+        BracketProtocol,
+        CodeProtocol,
+    )
 }
 
 

@@ -41,6 +41,7 @@ class BaseProtocol:
     name: str
     _reader: ClassVar[type[ReplyReader]]
     _lists_ask_user: ClassVar[bool] = True
+    _python_names: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -84,7 +85,7 @@ class BaseProtocol:
         schema = {"type": "object", "properties": question, "required": ["question"]}
         ask = (ToolSpec(ASK_USER, words["ask_user"], schema),) if brief.ask_user else ()
         offered = (*brief.tools, *ask) if self._lists_ask_user else brief.tools
-        listing = list_tools(offered)
+        listing = list_tools(offered, python=self._python_names)
         parts = {
             "tools": offered,
             "call": offered,

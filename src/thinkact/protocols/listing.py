@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from thinkact.core.messages import Json
 from thinkact.core.model import ToolSpec
+from thinkact.core.protocol import python_name
 from thinkact.protocols.reading.coercion import alternatives, resolved
 
 _NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", None: "any"}
@@ -18,7 +20,10 @@ def dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def list_tools(tools: Iterable[ToolSpec]) -> str:
+def list_tools(tools: Iterable[ToolSpec], *, python: bool = False) -> str:
+    """`python`: under the names by which a block of code calls them."""
+    if python:
+        tools = (replace(tool, name=python_name(tool.name)) for tool in tools)
     return "\n".join(map(_entry, tools))
 
 

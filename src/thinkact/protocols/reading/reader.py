@@ -46,7 +46,7 @@ class _Displayed(Exception):
 class ReplyReader(Scanner):
     """A protocol supplies `read`, which scans the reply and reports calls or an answer."""
 
-    WRAPPER: ClassVar[Marks]
+    WRAPPER: ClassVar[Marks | None] = None
     OBSERVATION: ClassVar[Marks]
     SIGN: ClassVar[str]
     """A pattern found in all of the protocol's call markup."""
@@ -153,7 +153,7 @@ class ReplyReader(Scanner):
         wire_id: str | None = None,
     ) -> None:
         """Add a call. `markup` is where the reply holds it, unless it came as a native call."""
-        if self.calls and (tool.name == ASK_USER) != (self.calls[0].name == ASK_USER):
+        if markup and self.calls and (tool.name == ASK_USER) != (self.calls[0].name == ASK_USER):
             raise Unreadable("call_and_question")
         if len(self.calls) == MAX_CALLS:
             raise Unreadable("too_many", limit=MAX_CALLS)
@@ -221,7 +221,7 @@ class ReplyReader(Scanner):
 
     def _unwrap(self, marks: Marks) -> Step[None]:
         more = yield from self.space(keep_indent=True)
-        self.wrapped = bool((yield from self.peek(self.WRAPPER)))
+        self.wrapped = bool(self.WRAPPER and (yield from self.peek(self.WRAPPER)))
         if self.wrapped:
             yield from self.take(OPEN_FENCE)
         elif more:
@@ -252,7 +252,7 @@ class ReplyReader(Scanner):
         yield from self.space()
         self.start_line()
         self._start = start = self.offset
-        fence = (yield from self.peek(self.WRAPPER)) if self.unwraps() else None
+        fence = (yield from self.peek(self.WRAPPER)) if self.WRAPPER and self.unwraps() else None
         if fence and not re.match(r"`+ya?ml\s+[a-z]", fence[0]):  # there, `action:` is a key
             self.wrapped = True
             yield from self.take(OPEN_FENCE)
