@@ -1,10 +1,13 @@
 """`thinkact run` and `thinkact chat`, in a pipe."""
 
+import asyncio
+import itertools
 import json
 import re
 import stat
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -231,3 +234,17 @@ def test_no_line_of_a_piped_chat_approves_a_call(command, bot, effects):
     ran = command("chat", *bot, stdin="Mail Ann\ny\nyes\n")
     assert (ran.code, effects()) == (3, [])
     assert "--approve" in ran.advice[0]
+
+
+def test_the_time_limit_holds_across_approvals(command, bot, effects, monkeypatch):
+    clock = SimpleNamespace(monotonic=itertools.count(step=1000).__next__)
+    monkeypatch.setattr("thinkact.cli.conversation.time", clock)  # each stretch takes 1,000 s
+
+    async def reply(request):
+        await asyncio.sleep(0.01)
+        over = request.body.get("tool_choice") == "none"
+        return "Out of time." if over else Reply(calls=[("send", {"to": str(len(effects()))})])
+
+    command.provider.default = reply
+    ran = command("run", "Go", *bot, "--yes", "--max-seconds", 900, "--json")
+    assert (ran.code, ran.events[-1]["result"]["reason"]) == (4, "seconds")
