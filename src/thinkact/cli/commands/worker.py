@@ -1,0 +1,96 @@
+"""`thinkact worker`."""
+
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thinkact.cli.options import Options, shared
+from thinkact.cli.text import safe, write_json
+
+if TYPE_CHECKING:
+    from thinkact import Agent
+
+app = typer.Typer()
+
+
+@app.command()
+@shared(without=("thread", "user"))
+def worker(
+    options: Options,
+    temporal: Annotated[str, typer.Option(metavar="HOST:PORT", help="Temporal's address.")],
+    deps: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="A function from a thread to its run's deps."),
+    ] = None,
+    max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs at once.")] = 100,
+    stop_seconds: Annotated[
+        float, typer.Option(metavar="N", min=0, help="How long a stop waits for running tools.")
+    ] = 20,
+) -> None:
+    """Run the turns that are submitted through Temporal."""
+    import asyncio
+
+    from thinkact.cli.building import build_agent, describe_sandbox
+    from thinkact.cluster import work
+
+    agent, deps_for = build_agent(options), _imported(deps) if deps else None
+    if options.yes:
+        agent = _approving(agent, temporal)
+    if sandbox := describe_sandbox(agent):
+        typer.echo(safe(sandbox), err=True)
+
+    async def run() -> None:
+        async with agent:
+            await work(agent, temporal, deps=deps_for, max_runs=max_runs, stop_seconds=stop_seconds)
+
+    typer.echo(safe(f"Starting a worker for the agent {agent.name!r}. Ctrl-C stops it."), err=True)
+    if options.json:
+        write_json({"type": "working", "agent": agent.name})
+    asyncio.run(_until_signalled(run()))
+
+
+def _approving(agent: "Agent[Any]", address: str) -> "Agent[Any]":
+    """The agent, answering its own requests for approval as any client would."""
+    from thinkact import Approve
+    from thinkact.cli.conversation import yes_approves
+    from thinkact.cluster import Client
+    from thinkact.core.events import Done, Event
+
+    client = Client(agent, address)
+
+    async def approve(event: Event) -> None:
+        pending = event.result.pending if isinstance(event, Done) else []
+        if decisions := {item.id: Approve(by="--yes") for item in pending if yes_approves(item)}:
+            await client.asubmit(thread=event.thread_id, decisions=decisions)
+
+    return agent.replace(listeners=[*agent._setup.listeners, approve])
+
+
+def _imported(reference: str) -> Any:
+    from thinkact import UsageError
+    from thinkact.cli.importing import _import
+
+    where, _, name = reference.rpartition(":")
+    if not (where and callable(found := getattr(_import(where), name, None))):
+        raise UsageError(f"--deps takes module:function or file.py:function, not {reference!r}.")
+    return found
+
+
+async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    import asyncio
+
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+
+    def stop() -> None:
+        task.cancel()
+        with suppress(OSError):
+            typer.echo("Stopping between steps. A second signal stops at once.", err=True)
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
+    with suppress(asyncio.CancelledError):
+        await task

@@ -1,0 +1,58 @@
+"""Reaching Temporal."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import temporalio.client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from thinkact.agent.agent import Agent
+from thinkact.core.errors import ThinkactError, UsageError
+from thinkact.journal import InMemoryJournal
+
+CALL_SECONDS = 10
+
+
+class Unreachable(ThinkactError):
+    """Temporal did not answer, or refused."""
+
+
+def check(agent: Agent[Any], address: str) -> None:
+    if not isinstance(agent, Agent):
+        raise UsageError(f"The first argument is an Agent, not {agent!r:.60}.")
+    if isinstance(agent._store.journal, InMemoryJournal):
+        raise UsageError(
+            'Clients and workers must share a journal, as in Agent(journal="postgresql://...").'
+        )
+    if not (isinstance(address, str) and address.strip()) or {"/", "@"} & set(address):
+        raise UsageError("Temporal's address is HOST:PORT, as in localhost:7233.")
+
+
+def queue_of(agent: Agent[Any]) -> str:
+    """Agents with different names never get each other's threads."""
+    return f"thinkact-{agent.name}"
+
+
+async def connect(address: str) -> temporalio.client.Client:
+    """The namespace, key and TLS come from Temporal's own TEMPORAL_* variables and profile."""
+    with explained(address):
+        settings = ClientConfig.load_client_connect_config()
+        settings["target_host"] = address.strip()
+        async with asyncio.timeout(CALL_SECONDS):
+            return await temporalio.client.Client.connect(**settings)
+
+
+@contextmanager
+def explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (RPCError, RuntimeError, TimeoutError) as error:
+        raise Unreachable(
+            f"Cannot use Temporal at {address}: {str(error).rstrip('.') or 'no answer'}. "
+            "Check that it is up, and that the address and TEMPORAL_NAMESPACE are right."
+        ) from error

@@ -1,0 +1,44 @@
+"""Copying threads from one journal to another, as often as one likes."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from thinkact.core.errors import ThreadBusy
+from thinkact.core.journal import Journal
+from thinkact.core.messages import new_id
+
+Outcome = Literal["new", "extended", "unchanged", "diverged", "busy"]
+
+CLAIM_SECONDS = 60.0
+
+
+def copy_thread(source: Journal, target: Journal, thread_id: str) -> Outcome:
+    """Add the records that the target lacks. Nothing there is ever replaced."""
+    head, records = source.read(thread_id) or (None, [])
+
+    def compare() -> tuple[Outcome, int]:
+        there, stored = target.read(thread_id) or (None, [])
+        shared = min(len(records), len(stored))
+        if head and there and (there.user != head.user or stored[:shared] != records[:shared]):
+            return "diverged", shared
+        if len(records) == shared:
+            return "unchanged", shared
+        return "extended" if stored else "new", shared
+
+    # Looking first leaves a thread that needs nothing free for its users.
+    outcome, _ = compare()
+    if outcome in ("unchanged", "diverged"):
+        return outcome
+    token = new_id()
+    try:
+        target.claim(thread_id, token, CLAIM_SECONDS)
+        try:
+            outcome, shared = compare()
+            if outcome in ("new", "extended"):
+                target.append(thread_id, token, shared, records[shared:], head)
+        finally:
+            target.release(thread_id, token)
+    except ThreadBusy:
+        return "busy"
+    return outcome

@@ -1,0 +1,263 @@
+"""Clients and workers in this process, on a real Temporal and a real PostgreSQL."""
+
+import asyncio
+import base64
+import json
+import uuid
+
+import pytest
+import temporalio.client
+
+from support.agents import call, payments, scripted, told
+from support.servers import free_port
+from thinkact import (
+    Approve,
+    AuthenticationError,
+    Context,
+    StorageError,
+    ThinkactError,
+    ThreadBusy,
+    UsageError,
+    tool,
+)
+from thinkact.cluster import Client, work, workflow
+from thinkact.journal import open_journal
+
+
+class Cluster:
+    def __init__(self, journal, address):
+        self.journal, self.address, self.name = journal, address, uuid.uuid4().hex
+        self.workers = []
+
+    def agent(self, *replies, **options):
+        return scripted(*replies, name=self.name, **{"journal": self.journal} | options)
+
+    def client(self, **options):
+        return Client(self.agent(**options), self.address)
+
+    def worker(self, agent, **options):
+        self.workers.append(asyncio.create_task(work(agent, self.address, **options)))
+        return self.workers[-1]
+
+    async def workflow(self, thread_id):
+        temporal = await temporalio.client.Client.connect(self.address)
+        return temporal.get_workflow_handle(f"thinkact-{self.name}:{thread_id}")
+
+    async def history(self, thread_id):
+        """All that Temporal holds of the thread's latest workflow, with payloads decoded."""
+
+        def decoded(value):
+            return {**value, "data": str(base64.b64decode(value.get("data", "")))}
+
+        history = await (await self.workflow(thread_id)).fetch_history()
+        return str(json.loads(history.to_json(), object_hook=decoded))
+
+
+class Gate:
+    """A tool that runs until it is let through."""
+
+    def __init__(self):
+        self.entered, self.opened, self.left = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.calls = 0
+
+    @tool
+    async def hold(self):
+        self.calls += 1
+        self.entered.set()
+        try:
+            await self.opened.wait()
+        finally:
+            self.left.set()
+        return "through"
+
+
+@pytest.fixture
+async def cluster(postgres_url, temporal_address):
+    cluster = Cluster(postgres_url, temporal_address)
+    yield cluster
+    for worker in cluster.workers:
+        worker.cancel()
+    await asyncio.gather(*cluster.workers, return_exceptions=True)
+
+
+async def test_a_turn_runs_on_a_worker_and_temporal_sees_only_ids(cluster):
+    def whoami(context: Context[str]):
+        return context.deps
+
+    agent = cluster.agent(call("whoami"), '{"secret": 1}', tools=[whoami], output=dict[str, int])
+    cluster.worker(agent, deps=lambda thread: f"account of {thread.user}")
+    client = cluster.client(output=dict[str, int])
+    thread = await asyncio.to_thread(client.submit, "my secret", user="secretary")
+    result = await client.aresult(thread)
+    assert (result.status, result.output, result.steps) == ("answered", {"secret": 1}, 2)
+    assert told(agent) == ["account of secretary"]
+    assert await (await cluster.workflow(thread.id)).result() == "answered"
+    history = await cluster.history(thread.id)
+    assert (f'"{thread.id}"' in history, "secret" in history) == (True, False)
+
+
+async def test_a_paused_thread_holds_no_worker_and_each_decision_is_acted_on(cluster):
+    pay, paid = payments(approval=True)
+    replies = [call("pay", amount=1), call("pay", amount=2)], "Other", "Paid"
+    cluster.worker(cluster.agent(*replies, tools=[pay]), max_runs=1)
+    client = cluster.client()
+    first, second = (await client.aresult(await client.asubmit("Pay", thread="t"))).pending
+    assert await (await cluster.workflow("t")).result() == "waiting"
+    assert (await client.aresult(await client.asubmit("Hi"))).answer == "Other"
+    with pytest.raises(UsageError, match="Nothing with the id"):
+        await client.asubmit(thread="t", decisions={"wrong": Approve()})
+    await client.asubmit(thread="t", decisions={first.id: Approve()})
+    assert ((await client.aresult("t")).pending, paid) == ([second], [1])
+    await client.asubmit(thread="t", decisions={second.id: Approve()})
+    assert ((await client.aresult("t")).answer, paid) == ("Paid", [1, 2])
+
+
+async def test_a_decision_that_arrives_as_the_workflow_ends_is_not_missed(cluster):
+    pay, paid = payments(approval=True)
+    events = asyncio.Queue()
+    replies = [call("pay", amount=n) for n in range(8)]
+    cluster.worker(cluster.agent(*replies, "Paid", tools=[pay], listeners=[events.put_nowait]))
+    client = cluster.client()
+    await client.asubmit("Pay", thread="t")
+    while (event := await events.get()).type != "answer":
+        if event.type == "paused":
+            await asyncio.sleep(0.005 * len(paid))  # to meet each stage of its ending
+            await client.asubmit(thread="t", decisions={event.pending.id: Approve()})
+    assert paid == list(range(8))
+
+
+async def test_a_running_thread_takes_a_repeat_but_no_new_message(cluster):
+    gate, client = Gate(), cluster.client()
+    cluster.worker(cluster.agent(call("hold"), "Done", tools=[gate]))
+    thread = await client.asubmit("Go", request_id="r")
+    await gate.entered.wait()
+    assert (await client.asubmit("Go", request_id="r")).id == thread.id
+    with pytest.raises(ThreadBusy):
+        await client.asubmit("More", thread=thread.id)
+    with pytest.raises(TimeoutError):
+        await client.aresult(thread, timeout=0.05)
+    gate.opened.set()
+    assert (len((await client.aresult(thread)).thread.messages), gate.calls) == (4, 1)
+
+
+async def test_a_message_is_run_though_its_client_dies_just_after_writing(cluster, monkeypatch):
+    monkeypatch.setattr(workflow, "EXPECT_SECONDS", 0.2)
+
+    def die(event):
+        asyncio.current_task().cancel()
+
+    submitting = asyncio.create_task(cluster.client(listeners=[die]).asubmit("Hi", thread="t"))
+    await asyncio.wait([submitting])
+    cluster.worker(cluster.agent("Hello"))
+    assert (await cluster.client().aresult("t")).answer == "Hello"
+    assert "written" not in await cluster.history("t")
+
+
+async def test_a_dead_workers_claim_is_waited_out(cluster):
+    client = cluster.client()
+    await client.asubmit("Hi", thread="t")
+    open_journal(cluster.journal).claim("t", "dead", 1)
+    cluster.worker(cluster.agent("Hello"))
+    assert (await client.aresult("t")).answer == "Hello"
+
+
+@pytest.mark.parametrize("through", ["journal", "temporal"])
+async def test_cancel_reaches_the_run_and_no_retry_resumes_it(cluster, through):
+    gate, client = Gate(), cluster.client()
+    agent = cluster.agent(call("hold"), "Later", tools=[gate])
+    cluster.worker(agent)
+    await client.asubmit("Go", thread="t")
+    await gate.entered.wait()
+    if through == "journal":
+        assert await cluster.agent().threads.acancel("t")
+    else:
+        await (await cluster.workflow("t")).cancel()
+    with pytest.raises(ThinkactError, match="cancelled"):
+        await client.aresult("t")
+    await gate.left.wait()
+    assert len(agent.model.requests) == 1
+    result = await client.aresult(await client.asubmit(thread="t"))
+    outcomes = [event.outcome for event in result.thread.events if event.type == "call_finished"]
+    assert (result.answer, gate.calls, outcomes) == ("Later", 1, ["unknown"])
+
+
+async def test_a_stop_lets_the_step_finish_and_another_worker_carries_on(cluster):
+    gate, client = Gate(), cluster.client()
+    first = cluster.worker(cluster.agent(call("hold"), "Too far", tools=[gate]))
+    await client.asubmit("Go", thread="t")
+    await gate.entered.wait()
+    first.cancel()
+    assert not (await asyncio.wait([first], timeout=0.5))[0]
+    gate.opened.set()
+    await asyncio.wait([first])
+    second = cluster.agent("Done", tools=[gate])
+    cluster.worker(second)
+    assert ((await client.aresult("t")).answer, told(second)) == ("Done", ["through"])
+    assert (gate.calls, first.cancelled()) == (1, True)
+
+
+async def test_a_tool_that_outlasts_the_stop_is_not_repeated_without_approval(cluster):
+    gate, client = Gate(), cluster.client()
+    first = cluster.worker(cluster.agent(call("hold"), tools=[gate]), stop_seconds=0.1)
+    await client.asubmit("Go", thread="t")
+    await gate.entered.wait()
+    first.cancel()
+    await asyncio.wait([first])
+    cluster.worker(cluster.agent(call("hold"), tools=[gate]))
+    [pending] = (await client.aresult("t")).pending
+    assert (pending.kind, gate.calls) == ("approval", 1)
+
+
+@pytest.mark.parametrize("source", ["model", "deps"])
+async def test_a_failure_is_final_until_the_thread_is_submitted_again(cluster, source):
+    faults = {"model": [], "deps": [], source: [AuthenticationError("Bad key sk-secret")]}
+
+    async def deps(thread):
+        if faults["deps"]:
+            raise faults["deps"].pop()
+
+    cluster.worker(cluster.agent(*faults["model"], "Hello"), deps=deps)
+    client = cluster.client()
+    with pytest.raises(AuthenticationError) as caught:
+        await client.aresult(await client.asubmit("Hi", thread="t"))
+    assert caught.value.thread.status == "failed"
+    assert "secret" not in await cluster.history("t")
+    assert (await client.aresult(await client.asubmit(thread="t"))).answer == "Hello"
+
+
+async def test_a_fault_of_the_journal_is_retried(cluster, monkeypatch):
+    journal, faults = open_journal(cluster.journal), [StorageError("down")]
+    read = journal.read
+
+    def flaky(*arguments):
+        if faults:
+            raise faults.pop()
+        return read(*arguments)
+
+    monkeypatch.setattr(journal, "read", flaky)
+    monkeypatch.setattr("thinkact.cluster.activities.MAX_DELAY_SECONDS", 0.1)
+    cluster.worker(cluster.agent("Hello", journal=journal))
+    client = cluster.client()
+    assert ((await client.aresult(await client.asubmit("Hi"))).answer, faults) == ("Hello", [])
+
+
+async def test_a_worker_on_another_journal_is_reported(cluster, tmp_path):
+    cluster.worker(cluster.agent(journal=tmp_path / "other.db"))
+    client = cluster.client()
+    with pytest.raises(ThinkactError, match="workers use this journal"):
+        await client.aresult(await client.asubmit("Hi"))
+
+
+async def test_wrong_settings_fail_at_once_and_record_nothing(cluster, monkeypatch):
+    agent = cluster.agent()
+    with pytest.raises(UsageError, match="share a journal"):
+        Client(scripted(), cluster.address)
+    with pytest.raises(UsageError, match="HOST:PORT"):
+        Client(agent, f"http://{cluster.address}")
+    with pytest.raises(ThinkactError, match="Cannot use Temporal"):
+        await Client(agent, f"127.0.0.1:{free_port()}").asubmit("Hi")
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "absent")
+    for attempt in (work(agent, cluster.address), cluster.client().asubmit("Hi")):
+        with pytest.raises(ThinkactError, match="absent is not found"):
+            await attempt
+    assert agent.threads.list() == []
