@@ -101,8 +101,10 @@ def test_cautious_reaches_a_sub_agents_servers(shop):
 
 
 def test_a_cycle_is_refused_and_a_shared_sub_agent_is_not(write):
-    write("", "leaf.toml")
     model = ScriptedModel([])
+    with pytest.raises(UsageError, match="empty"):
+        load_agent(write("# nothing", "leaf.toml"), model=model)
+    write('name = "leaf"', "leaf.toml")
     agent = load_agent(write('[agents]\na = "leaf.toml"\nb = "leaf.toml"'), model=model)
     assert [tool.name for tool in agent.tools] == ["a", "b"]
     write('agents.back = "../agent.toml"', "sub/b.toml")

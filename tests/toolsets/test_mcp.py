@@ -131,6 +131,22 @@ def test_an_async_callback_runs_on_the_callers_loop(start):
     assert "北京" in finished(asyncio.run(main()))[0].output
 
 
+async def test_a_question_ends_with_its_call(start):
+    asked, dropped = asyncio.Event(), asyncio.Event()
+
+    async def elicit(message, schema):
+        asked.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            dropped.set()
+
+    run = asyncio.ensure_future(agent_calling(start(elicit=elicit), Call("ask")).arun("Go."))
+    await asked.wait()
+    run.cancel()
+    await asyncio.wait_for(dropped.wait(), 60)
+
+
 def test_one_server_serves_every_loop_and_run(start, log):
     server = start()
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thinkact import Agent, Limits, Model, UsageError, connect
 from thinkact.agent.settings import open_store
@@ -12,26 +14,32 @@ from thinkact.agent.threads import Threads
 from thinkact.cli.importing import import_agent
 from thinkact.cli.options import Options
 from thinkact.cli.places import default_journal
+from thinkact.cli.workspace_notes import workspace_notes, workspace_skills
 from thinkact.core.model import profile_of
 from thinkact.toolsets import Files, Shell
+from thinkact.toolsets.workspace import Workspace
+
+if TYPE_CHECKING:
+    from thinkact.toolsets.mcp.elicitation import Elicit
 
 
-def build_agent(options: Options) -> Agent[Any]:
+def build_agent(options: Options, elicit: Elicit | None = None) -> Agent[Any]:
     """The agent that `--agent` names, or else the default one, with the options laid over it."""
     given = _given(options)
     if options.agent is None:
         root = options.workspace or "."
         agent: Agent[Any] = Agent(tools=[Files(root), Shell(root)], **given)
-    elif options.agent.lower().endswith(".toml"):
-        agent = _from_agent_file(options.agent, options, given)
+    elif _names_a_file(options):
+        agent = _from_agent_file(options, **given, elicit=elicit)
     else:
         agent = import_agent(options.agent).replace(**given)
 
+    tools = [_moved(tool, options) for tool in agent.tools]
     changes: dict[str, Any] = {
-        "tools": [*(_moved(tool, options) for tool in agent.tools), *_added_tools(options)],
+        "tools": [*tools, *_added_tools(tools, options, elicit)],
         "limits": _limits(agent._setup.limits, options),
     }
-    if options.base_url is not None and "model" not in given:
+    if options.base_url is not None and not given.keys() & {"model", "base_url"}:
         changes["model"] = connect(_name_of(agent.model), base_url=options.base_url)
     if not agent._store.chosen:
         changes["journal"] = default_journal()
@@ -40,7 +48,13 @@ def build_agent(options: Options) -> Agent[Any]:
 
 def open_threads(options: Options) -> Threads:
     """The journal's threads. No model is needed, unless the journal may be an agent's own."""
-    if options.agent is not None and options.journal is None:
+    if _names_a_file(options) and options.journal is None:
+        from thinkact.testing import ScriptedModel
+
+        bare = _from_agent_file(options, model=ScriptedModel([]), tools=[])  # so it needs no key
+        if bare._store.chosen:
+            return bare.threads
+    elif options.agent is not None and options.journal is None:
         return build_agent(options).threads
     return Threads(open_store(default_journal() if options.journal is None else options.journal))
 
@@ -55,15 +69,29 @@ def describe_sandbox(agent: Agent[Any]) -> str | None:
     return None
 
 
-def _from_agent_file(path: str, options: Options, given: dict[str, Any]) -> Agent[Any]:
-    raise UsageError("Agent files are not available yet. Use --agent module:attribute.")
+def _names_a_file(options: Options) -> bool:
+    return (options.agent or "").lower().endswith(".toml")
 
 
-def _added_tools(options: Options) -> list[object]:
+def _from_agent_file(options: Options, **overrides: Any) -> Agent[Any]:
+    from thinkact.config import load_agent
+
+    assert options.agent
+    with redirect_stdout(sys.stderr):  # a module of tools may print, and stdout is for the answer
+        return load_agent(options.agent, workspace=options.workspace, cautious=True, **overrides)
+
+
+def _added_tools(own: list[object], options: Options, elicit: Elicit | None) -> list[object]:
     """What `--mcp` and the workspace add to the agent's own tools."""
+    added: list[object] = []
     if options.mcp is not None:
-        raise UsageError("--mcp is not available yet.")
-    return []
+        from thinkact.config import load_mcp
+
+        added += load_mcp(options.mcp, cautious=True, elicit=elicit)
+    places = [tool._workspace for tool in own if isinstance(tool, Files | Shell)]
+    for workspace in [Workspace(options.workspace)] if options.workspace else places[:1]:
+        added += workspace_notes(workspace) + workspace_skills(workspace, own)
+    return added
 
 
 def _given(options: Options) -> dict[str, Any]:
@@ -76,7 +104,9 @@ def _given(options: Options) -> dict[str, Any]:
         name = os.environ.get("THINKACT_MODEL", "").strip() or None
         if name is None and options.base_url is not None:
             raise _unnamed_model()
-    if name is not None:
+    if _names_a_file(options):  # connected there, with the file's own settings for that provider
+        given |= {"model": name, "base_url": options.base_url}
+    elif name is not None:
         given["model"] = connect(name, base_url=options.base_url)
     if options.memory is not None:
         from thinkact.memory import Memory

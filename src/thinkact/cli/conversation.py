@@ -29,7 +29,7 @@ class Conversation:
         self, agent: Agent[Any], options: Options, view: View, thread_id: str, old: Thread | None
     ) -> None:
         self.thread_id = thread_id
-        self.interactive = sys.stdin.isatty() and sys.stderr.isatty() and not options.json
+        self.interactive = is_interactive(options)
         self._agent = agent
         self._options = options
         self._view = view
@@ -132,6 +132,10 @@ class Conversation:
             moved = self._saved is not None and not isinstance(error, UsageError)
             hint = f"To carry on:\n  {self._resume_command()}" if moved else ""
             raise CutShort(self.thread_id, hint) from error
+
+
+def is_interactive(options: Options) -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty() and not options.json
 
 
 def yes_approves(pending: Pending) -> bool:

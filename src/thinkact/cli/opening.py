@@ -32,9 +32,11 @@ def open_conversation(options: Options) -> Iterator[Conversation]:
         view.header(*_facts(options))
 
         from thinkact.cli.building import build_agent, describe_sandbox
-        from thinkact.cli.conversation import Conversation
+        from thinkact.cli.conversation import Conversation, is_interactive
+        from thinkact.cli.server_questions import ServerQuestions
 
-        agent = build_agent(options)
+        asks = is_interactive(options) and os.name == "posix"  # elsewhere no loop can watch stdin
+        agent = build_agent(options, ServerQuestions() if asks else None)
         if sandbox := describe_sandbox(agent):
             view.note(sandbox)
     with agent:

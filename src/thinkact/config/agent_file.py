@@ -25,6 +25,7 @@ from thinkact.toolsets.mcp.elicitation import Elicit
 MAX_DEPTH = 10
 MAX_AGENTS = 500
 _AS_WRITTEN = ("name", "description", "protocol", "instructions", "ask_user")
+_OF_THE_TOOLS = ("toolsets", "mcp", "agents")
 _OF_THE_MODEL = ("model", "base_url", "model_options")
 
 Settings = dict[str, Any]
@@ -78,6 +79,8 @@ class _Loader:
                 data = tomllib.loads(source.text())
             except tomllib.TOMLDecodeError as error:
                 raise UsageError(f"This is not TOML: {error}.") from None
+            if not data:
+                raise UsageError('The file is empty. Give it at least name = "...".')
             return self._build(data, source, "", overrides, parent, (*above, real))
 
     def _build(
@@ -164,7 +167,8 @@ class _Loader:
 
 def _not_overridden(data: Settings, overrides: Settings, source: Source) -> Settings:
     """What is overridden is not even read, so the variables in it need not be set."""
-    kept = {key: value for key, value in data.items() if key not in overrides}
+    replaced = {*overrides, *(_OF_THE_TOOLS if "tools" in overrides else ())}
+    kept = {key: value for key, value in data.items() if key not in replaced}
     if "model" not in overrides:
         return kept
     if parts.provider(overrides["model"]) != (parts.provider(_own_model(data, source)) or ""):

@@ -55,9 +55,10 @@ class Server(Section):
     @field_validator("type", mode="before")
     @classmethod
     def _one_spelling(cls, value: Any) -> Any:
+        value = str(value).strip().lower()
         if value == "sse":
             raise ValueError("The old SSE transport is not supported. Use the server's /mcp URL.")
-        return "http" if str(value).lower().startswith("streamable") else value
+        return "http" if value.startswith("streamable") else value
 
 
 class LimitsTable(Section):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from thinkact.core.errors import ThinkactError, UsageError
-from thinkact.models.endpoint import _dotenv
+from thinkact.models.endpoint import read_dotenv
 
 MAX_BYTES = 1_000_000
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?:env:)?([A-Za-z_]\w*)(?::-([^{}]*))?\})?")
@@ -54,8 +54,8 @@ class Source:
         return _VARIABLE.sub(self._fill, value) if isinstance(value, str) else value
 
     @cached_property
-    def _places(self) -> list[Mapping[str, str | None]]:
-        return [os.environ, _dotenv()]
+    def _dotenvs(self) -> list[Mapping[str, str | None]]:
+        return [read_dotenv(folder) for folder in dict.fromkeys([self.folder, Path.cwd()])]
 
     def _fill(self, found: re.Match[str]) -> str:
         name, default = found.groups()
@@ -63,16 +63,24 @@ class Source:
             return "${"
         if name is None:
             raise UsageError("A variable is written ${NAME}. For the text ${ itself, write $${.")
-        for place in self._places:
-            if value := (place.get(name) or "").strip():
-                self._used[name] = value
-                return value
+        if value := os.environ.get(name, "").strip() or self._from_dotenv(name):
+            self._used[name] = value
+            return value
         if default is None:
             raise UsageError(
                 f"The variable {name} is not set, or is empty. "
                 "Set it in the environment or in a .env file."
             )
         return str(default)
+
+    def _from_dotenv(self, name: str) -> str:
+        for values in self._dotenvs:
+            value = (values.get(name) or "").strip()
+            if "\ufffd" in value or any("\0" in key for key in values):
+                raise UsageError(f"{name} cannot be read from .env. Save that file as UTF-8.")
+            if value:
+                return value
+        return ""
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

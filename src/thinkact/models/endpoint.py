@@ -77,7 +77,7 @@ def find_endpoint(
 
 
 def _find_key(variables: list[str]) -> tuple[str, str]:
-    for read in (lambda: os.environ, _dotenv):
+    for read in (lambda: os.environ, read_dotenv):
         values = read()
         for variable in variables:
             if key := (values.get(variable) or "").strip():
@@ -85,9 +85,9 @@ def _find_key(variables: list[str]) -> tuple[str, str]:
     return variables[0], ""
 
 
-def _dotenv() -> Mapping[str, str | None]:
+def read_dotenv(folder: str | os.PathLike[str] = ".") -> Mapping[str, str | None]:
     try:
-        with open(".env", encoding="utf-8-sig", errors="replace") as file:
+        with open(os.path.join(folder, ".env"), encoding="utf-8-sig", errors="replace") as file:
             from dotenv import dotenv_values
 
             return dotenv_values(stream=file)

@@ -8,6 +8,7 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +24,7 @@ class Elicitor:
         self._callback = callback
         self._callers: list[asyncio.AbstractEventLoop] = []
         self._open: list[object] = []
+        self._replies: list[Future[Any]] = []
         self._answered = 0.0
 
     @contextmanager
@@ -34,6 +36,8 @@ class Elicitor:
             yield
         finally:
             self._callers.remove(loop)
+            for reply in [] if self._callers else list(self._replies):
+                reply.cancel()  # no call is left that could use it
 
     @property
     def last_active(self) -> float:
@@ -65,4 +69,11 @@ class Elicitor:
         reply = await run_sync(apart, callback, message, schema, abandon_on_cancel=True)
         if not inspect.iscoroutine(reply):
             return reply
-        return await asyncio.wrap_future(apart(asyncio.run_coroutine_threadsafe, reply, callers[0]))
+        future = apart(asyncio.run_coroutine_threadsafe, reply, callers[0])
+        self._replies.append(future)
+        try:
+            await asyncio.wait([waiting := asyncio.wrap_future(future)])
+            return None if waiting.cancelled() else waiting.result()
+        finally:
+            future.cancel()
+            self._replies.remove(future)
