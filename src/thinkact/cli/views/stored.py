@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from thinkact.cli.text import one_line
@@ -32,7 +33,7 @@ def print_list(infos: list[ThreadInfo]) -> None:
         _print_table(rows)
 
 
-def _print_table(rows: list[tuple[str, str, str, str]]) -> None:
+def _print_table(rows: Sequence[tuple[str, str, str, str]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
