@@ -1,0 +1,1 @@
+"""What lies behind `thinkact eval`. The command and its file formats are the public interface."""

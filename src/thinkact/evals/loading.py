@@ -1,0 +1,118 @@
+"""From what the user names to the cases that will run."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from thinkact import UsageError
+from thinkact.evals.bfcl import suite as bfcl
+from thinkact.evals.case import FORMAT, Case
+from thinkact.evals.matching import nearest
+from thinkact.evals.trial import Task
+
+MAX_BYTES = 100_000_000
+MAX_PROBLEMS = 10
+HALVES = ("tune", "report")
+SUITES = ["tasks", *(f"tasks:{half}" for half in HALVES)]
+SUITES += ["bfcl", *(f"bfcl:{category}" for category in bfcl.CATEGORIES)]
+
+
+def load(source: str, wheel: Path | None = None) -> Sequence[Task]:
+    suite, _, part = source.partition(":")
+    if source not in SUITES:
+        path = Path(source).expanduser()
+        if not path.exists() or path.is_dir():
+            raise UsageError(f"{source!r} is neither a file nor a suite. {nearest(source, SUITES)}")
+        return read_cases(path)
+    if suite == "bfcl":
+        return bfcl.load([part] if part else bfcl.CATEGORIES, wheel)
+    folder = Path(__file__).with_name("tasks")
+    halves = [part] if part else HALVES
+    return [case for half in halves for case in read_cases(folder / f"{half}.jsonl")]
+
+
+def select(tasks: Sequence[Task], only: Sequence[str], sample: int | None, seed: int) -> list[Task]:
+    """In their own order. With one seed, a larger sample holds every smaller one."""
+    ids = [task.id for task in tasks]
+    for wanted in only:
+        if wanted not in ids:
+            raise UsageError(f"There is no case {wanted!r}. {nearest(wanted, ids)}")
+    drawn = sorted(set(only or ids), key=lambda i: hashlib.sha256(f"{seed}:{i}".encode()).digest())
+    chosen = set(drawn[:sample])
+    return [task for task in tasks if task.id in chosen]
+
+
+def read_cases(path: Path) -> list[Case]:
+    cases: list[Case] = []
+    lines: dict[str, int] = {}
+    problems: list[str] = []
+    for number, line in enumerate(re.split(r"\r\n?|\n", _text_of(path)), 1):
+        if not line.strip():
+            continue
+        try:
+            cases.append(case := _parse(line, number))
+            if lines.setdefault(case.id, number) != number:
+                raise ValueError(f"the id {case.id!r} is on line {lines[case.id]} too")
+        except ValueError as error:
+            problems += [f"{path}, line {number}: {each}" for each in _explain(error)]
+        if len(problems) >= MAX_PROBLEMS:
+            break
+    if problems or not cases:
+        raise UsageError("\n".join(problems[:MAX_PROBLEMS]) or f"{path} holds no case.")
+    return cases
+
+
+def _text_of(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is over {MAX_BYTES // 1_000_000} MB. Split it.")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def _parse(line: str, number: int) -> Case:
+    try:
+        data = json.loads(line, object_pairs_hook=_without_repeats)
+        json.dumps(data, ensure_ascii=False).encode()  # half a surrogate pair cannot be stored
+    except RecursionError:
+        raise ValueError("this is nested too deeply") from None
+    if not isinstance(data, dict):
+        raise ValueError("give one object a line, as JSON Lines has it, with no list round them")
+    if isinstance(version := data.get("v"), int) and version > FORMAT:
+        raise ValueError(f"this is format {version}; only {FORMAT} is known. Upgrade thinkact")
+    return Case.model_validate({"id": f"line-{number}"} | data)
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """The later of two keys would silently take the place of a check."""
+    found: dict[str, object] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} is given twice. Keep one, with a list if need be")
+        found[key] = value
+    return found
+
+
+def _explain(error: ValueError) -> list[str]:
+    if isinstance(error, json.JSONDecodeError):
+        return [f"not JSON at column {error.colno} ({error.msg}). Keep each case on one line."]
+    if not isinstance(error, ValidationError):
+        return [str(error)]
+    problems = []
+    for each in error.errors():
+        place = ".".join(str(step) for step in each["loc"] if not str(step).startswith("["))
+        message = each["msg"].removeprefix("Value error, ")
+        if each["type"] == "string_pattern_mismatch":
+            message = "give some text"
+        problems.append(f"{place}: {message}" if place else message)
+    return problems
