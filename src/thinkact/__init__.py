@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from thinkact.core.result import Result
     from thinkact.core.thread import Thread
     from thinkact.engine.history import Compact, Window
+    from thinkact.memory import Memory
     from thinkact.models import connect
     from thinkact.tools.context import Context
     from thinkact.tools.function import tool
@@ -48,6 +49,7 @@ __all__ = [
     "Image",
     "Journal",
     "Limits",
+    "Memory",
     "Message",
     "Model",
     "ModelError",
@@ -73,32 +75,31 @@ __all__ = [
     "tool",
 ]
 
-# Searched in order on first use, so that `thinkact --help` imports none of the library.
-_HOMES = (
-    "core.errors",
-    "core.messages",
-    "core.pauses",
-    "core.limits",
-    "core.events",
-    "core.model",
-    "core.journal",
-    "core.result",
-    "tools.function",
-    "tools.toolset",
-    "engine.history",
-    "models",
-    "agent.agent",
-)
-
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # imported on first use, so that `thinkact --help` loads none of it
+    _HOMES = {
+        "Agent": "agent.agent",
+        "Compact": "engine.history",
+        "Context": "tools.context",
+        "Journal": "core.journal",
+        "Limits": "core.limits",
+        "Memory": "memory",
+        "Model": "core.model",
+        "Result": "core.result",
+        "Thread": "core.thread",
+        "Tool": "tools.tool",
+        "Toolset": "tools.toolset",
+        "Window": "engine.history",
+        "connect": "models",
+        "tool": "tools.function",
+        **dict.fromkeys(["Approve", "Deny", "Pending", "Provide"], "core.pauses"),
+        **dict.fromkeys(["Call", "Image", "Message", "Usage"], "core.messages"),
+        **dict.fromkeys(["Delta", "Event", "Retrying"], "core.events"),
+    }
 
     def __getattr__(name: str) -> object:
-        if name in __all__:
-            for home in _HOMES:
-                if (found := getattr(import_module(f"thinkact.{home}"), name, None)) is not None:
-                    globals()[name] = found
-                    return found
-        raise AttributeError(f"module 'thinkact' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'thinkact' has no attribute {name!r}")
+        return getattr(import_module(f"thinkact.{_HOMES.get(name, 'core.errors')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -6,7 +6,7 @@ import pytest
 from support.agents import assert_valid_history, call, results, scripted, told
 from thinkact import Agent, Compact, ContextOverflow, Limits, UsageError, Window
 from thinkact.core.messages import Raw
-from thinkact.core.model import Completion
+from thinkact.models import Completion
 from thinkact.testing import ScriptedModel
 
 TASK = "Count every page."

@@ -5,7 +5,7 @@ import pytest
 
 from support.agents import assert_valid_history, call, get_weather, scripted, told
 from thinkact import Agent, Limits, ModelError, Usage
-from thinkact.core.model import Completion
+from thinkact.models import Completion
 from thinkact.testing import ScriptedModel
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from support.agents import call, get_weather, scripted, types
 from thinkact import Agent, Image, Limits, ModelError, ThinkactError, Thread, Usage, UsageError
-from thinkact.core.model import Completion, Reasoning, Restart
+from thinkact.models import Completion, Reasoning, Restart
 from thinkact.testing import ScriptedModel
 
 WEATHER = [["先查天气。", call("get_weather", city="北京")], ["北京", "今天晴。"]]

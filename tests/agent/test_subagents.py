@@ -2,7 +2,7 @@ import pytest
 
 from support.agents import call, get_weather, payments, scripted, told
 from thinkact import Agent, Approve, Context, Limits, ModelError, Thread, Usage, UsageError
-from thinkact.core.model import Completion
+from thinkact.models import Completion
 from thinkact.testing import ScriptedModel
 
 

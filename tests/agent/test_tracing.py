@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from support.agents import call, scripted
 from thinkact import ModelError, Usage
-from thinkact.core.model import Completion
+from thinkact.models import Completion
 
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 

@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from support.provider import ask
 
+from support.provider import ask
 from thinkact.core.errors import AuthenticationError, UsageError
 from thinkact.core.model import Profile
 from thinkact.models import connect, resolve

@@ -7,8 +7,8 @@ import traceback
 from email.utils import formatdate
 
 import pytest
-from support.provider import KEY, Body, MockProvider, Reply, ask, chunk, error, sse
 
+from support.provider import KEY, Body, MockProvider, Reply, ask, chunk, error, sse
 from thinkact.core.errors import (
     AuthenticationError,
     ContextOverflow,

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from support.provider import Reply, ask, wait_until
 
+from support.provider import Reply, ask, wait_until
 from thinkact.core.errors import ModelError
 from thinkact.core.messages import Message
 from thinkact.core.model import Request

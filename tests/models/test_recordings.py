@@ -5,9 +5,9 @@ import json
 import random
 
 import pytest
+
 from support import SHARED
 from support.provider import Body, Heard, ask
-
 from thinkact.core import errors
 from thinkact.core.messages import Message
 from thinkact.core.model import Request, ToolSpec

@@ -5,8 +5,8 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.provider import Body, Reply, ask, chunk, sse
 
+from support.provider import Body, Reply, ask, chunk, sse
 from thinkact.core.errors import ContextOverflow, ModelError
 from thinkact.core.messages import Message, Usage
 from thinkact.core.model import Request, ToolSpec

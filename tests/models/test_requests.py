@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.provider import APIS, Body, Reply, ask, error
 
+from support.provider import APIS, Body, Reply, ask, error
 from thinkact.core.messages import Call, Image, Message
 from thinkact.core.model import Request, ToolSpec
 from thinkact.models.formats import FORMATS

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from support.provider import Reply, error
 
+from support.provider import Reply, error
 from thinkact import Agent, QuotaExceeded, Retrying, Thread, tool
 
 
