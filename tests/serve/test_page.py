@@ -14,6 +14,7 @@ from support.browser import Gate, GatedModel, Site, chromium
 from thinkact import Agent, Call, Image, Limits, ModelError, Tool, tool
 from thinkact.core.messages import Usage
 from thinkact.core.model import Completion, Restart
+from thinkact.memory import Memory
 from thinkact.serve import create_app
 
 expect.set_options(timeout=30_000)
@@ -210,6 +211,34 @@ def test_a_sub_agent_is_nested_and_its_question_and_outside_call_are_answered(vi
     assert [r.messages[-1].content for r in inner.requests[1:]] == ["Monday", "Bergen"]
 
 
+def test_a_block_of_code_is_shown_with_its_calls_and_notes_are_folded(visit, tmp_path):
+    made, code = [], 'print(weather("Oslo"))\nprint(refund(order=7))'
+    model = GatedModel(["Noted.", f"```python\n{code}\n```", "Done."])
+    tools, memory = [weather, refund_tool(made)], Memory(tmp_path / "memory.db")
+    agent = Agent(model, tools=tools, protocol="code", memory=memory)
+    agent.run("My kettle is order 7", thread="earlier")
+    page = visit(agent)
+    say(page, "Refund my kettle")
+    expect(page.locator(".code .exact")).to_have_text(code)
+    expect(page.locator(".nested .name")).to_have_text(["weather", "refund"])
+    press(page.locator(".nested"), "Approve")
+    expect(answers(page)).to_have_text("Done.")
+    outputs = ["Oslo: sunny", "refunded 7", "Oslo: sunny\nrefunded 7"]
+    expect(page.locator(".output")).to_have_text(outputs)
+    page.get_by_text("Recalled from memory").click()
+    expect(page.locator(".aside")).to_contain_text("My kettle is order 7")
+
+
+def test_a_compaction_is_a_folded_line_and_hides_no_message(visit, serve):
+    agent = Agent(GatedModel(lambda request: "In short.", window=4000))
+    for turn in range(8):
+        agent.run(f"{turn} " + "word " * 400, thread="long")
+    page = visit(f"{serve(agent).url}#/threads/long")
+    expect(page.locator(".said")).to_have_count(8)
+    page.get_by_text("were summarised").first.click()
+    expect(page.locator(".aside[open]")).to_contain_text("In short.")
+
+
 def test_a_reload_in_mid_run_catches_up_and_a_retry_drops_the_draft(visit):
     first, second = Gate(), Gate()
     reply = ["A false ", "start", first, Restart("overloaded"), "It is ", second, "sunny."]
@@ -232,6 +261,7 @@ def test_a_reload_in_mid_run_catches_up_and_a_retry_drops_the_draft(visit):
     assert len(model.requests) == 2
 
 
+@pytest.mark.slow
 def test_the_page_reconnects_to_a_restarted_server(visit, serve, tmp_path):
     def app(reply):
         agent = Agent(GatedModel([reply]), journal=tmp_path / "threads.db")
@@ -406,11 +436,13 @@ def test_a_manager_approves_what_the_customer_cannot(visit, serve):
     manager.get_by_role("link", name="For your approval").click()
     press(manager, "Approve")
     expect(manager.get_by_text("Nothing waits for you")).to_be_visible()
+    customer.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # back to that tab
     expect(answers(customer)).to_have_text("Done.")
     expect(customer.locator(".verdict")).to_have_text("Approved · by manager")
     assert made == [(7, "")]
 
 
+@pytest.mark.slow
 def test_a_long_thread_and_a_huge_result_are_shown_in_part(visit, serve):
     def dump(number: int) -> str:
         """Rows."""

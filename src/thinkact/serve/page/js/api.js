@@ -5,6 +5,9 @@ import { askForKey } from "./key.js";
 import { t } from "./language.js";
 import { tabStorage } from "./storage.js";
 
+// The server pings every 15 s, so a stream that is silent for this long has died unnoticed.
+const SILENCE = 45_000;
+
 /** `status` is 0 when the server could not be reached. */
 export class ApiError extends Error {
   constructor(status, message) {
@@ -65,7 +68,9 @@ export const api = {
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
     for (;;) {
-      const { done, value } = await reader.read().catch(unreachable);
+      const watchdog = setTimeout(() => reader.cancel().catch(() => {}), SILENCE);
+      const reading = reader.read().finally(() => clearTimeout(watchdog));
+      const { done, value } = await reading.catch(unreachable);
       if (done) return;
       const lines = value.split("\n");
       lines[0] = unfinished + lines[0];

@@ -1,6 +1,6 @@
 // Every node of the page is made here, and a string only ever becomes a text node.
 
-/** `h("p.note", {title: "…", onclick}, "text", node)`. Empty attributes and children are left out. */
+/** `h("p.note", {title: "…", onclick}, "text", node)`. Whatever is null or false is left out. */
 export function h(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag);

@@ -12,6 +12,7 @@ export function askForKey({ wasRefused }) {
   asking ??= new Promise((resolve) => {
     // A header can carry only ASCII.
     const input = h("input", { type: "password", required: true, pattern: "[ -~]+" });
+    input.autocomplete = "current-password";
     const form = h(
       "form",
       { method: "dialog", onsubmit: () => tabStorage.set("key", input.value.trim()) },

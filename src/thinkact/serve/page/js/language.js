@@ -28,7 +28,7 @@ export function switchLanguage() {
   preferences.set("language", language);
 }
 
-/** The words for a key, with each `{name}` filled in. An unknown key, say a new status, is itself. */
+/** The words for a key, with each `{name}` filled in. An unknown key stands for itself. */
 export function t(key, values = {}) {
   const words = WORDS[language][key] ?? key.split(".").at(-1);
   return words.replace(/\{(\w+)\}/g, (_, name) => values[name]);

@@ -65,7 +65,7 @@ export class Sidebar {
     const row =
       this.#rows.get(id) ??
       h("li", h("a", { href: addressOf(id) }), iconButton("trash", t("delete"), remove));
-    const facts = [badge(thread), h("span.waits", waitsFor(thread))];
+    const facts = [badge(thread), h("span.waits", thread.pending.map(subjectOf).join(", "))];
     const content = [h("span.name", title), h("span.about", facts, h("time", ago(thread.updated)))];
     const link = row.firstChild;
     if (link.textContent !== content.map((part) => part.textContent).join("")) fill(link, content);
@@ -84,5 +84,4 @@ export class Sidebar {
   }
 }
 
-const waitsFor = ({ pending }) =>
-  pending.map(({ kind, question, call }) => (kind === "question" ? question : call.name)).join(", ");
+const subjectOf = ({ kind, question, call }) => (kind === "question" ? question : call.name);

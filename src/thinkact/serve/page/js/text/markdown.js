@@ -87,8 +87,14 @@ export function codeBlock(code, language, options = { lines: 200 }) {
   return h("figure.code", caption, longText(code, options));
 }
 
+const decoded = (text) => text.replace(/&#?\w{1,32};/g, character);
+const characters = new Map();
+
 // The parser sees one character reference at a time, so never a tag.
-function decoded(text) {
-  const read = (entity) => new DOMParser().parseFromString(`.${entity}`, "text/html");
-  return text.replace(/&#?\w{1,32};/g, (entity) => read(entity).body.textContent.slice(1));
+function character(reference) {
+  if (!characters.has(reference)) {
+    const { body } = new DOMParser().parseFromString(`.${reference}`, "text/html");
+    characters.set(reference, body.textContent.slice(1));
+  }
+  return characters.get(reference);
 }

@@ -1,4 +1,4 @@
-// One agent's events as a timeline. A sub-agent gets a lane of its own, inside its call.
+// One agent's events as a timeline. A sub-agent or a block of code has its own, inside its call.
 
 import { folded, h, icon } from "../dom.js";
 import { count, moment, t } from "../language.js";
@@ -43,11 +43,11 @@ export class Lane {
       case "reply":
         return this.#reply(event, position);
       case "call_started":
-        return this.#calls.get(event.call.id)?.started();
+        return this.#viewOf(event.call).started();
       case "call_finished":
-        return this.#calls.get(event.call.id)?.finished(event);
+        return this.#viewOf(event.call).finished(event);
       case "paused":
-        return this.#calls.get(event.pending.call.id)?.paused(event.pending);
+        return this.#viewOf(event.pending.call).paused(event.pending);
       case "decided":
         return this.#waitingFor(event.pending_id)?.decided(event);
       case "unreadable":
@@ -102,6 +102,16 @@ export class Lane {
     this.element.insertBefore(element, this.#draft?.element ?? null);
   }
 
+  /** The calls of a block of code belong to no step, and appear as the block reaches them. */
+  #viewOf(call, parent = this.element) {
+    if (!this.#calls.has(call.id)) {
+      const view = new CallView(call, this.#actions.decide);
+      this.#calls.set(call.id, view);
+      parent.append(view.element);
+    }
+    return this.#calls.get(call.id);
+  }
+
   #waitingFor(pendingId) {
     return [...this.#calls.values()].find((call) => call.pendingId === pendingId);
   }
@@ -118,13 +128,13 @@ export class Lane {
     this.rest();
     const step = ++this.#steps.inThread;
     const number = ++this.#steps.inTurn;
-    this.#calls = new Map(event.calls.map((c) => [c.id, new CallView(c, this.#actions.decide)]));
     this.#step = new Step(event, number, {
-      // A Python block's own calls are steps that no model was asked for.
+      // No model was asked for an imported reply, which has no `written` form.
       showPrompt: event.written && (() => this.#actions.showPrompt(position, number)),
       fork: !this.#nested && (() => this.#actions.fork(step)),
     });
-    this.#step.element.append(...[...this.#calls.values()].map((call) => call.element));
+    this.#calls.clear();
+    for (const call of event.calls) this.#viewOf(call, this.#step.element);
     this.#add(this.#step.element);
   }
 

@@ -93,9 +93,8 @@ export class ThreadView {
     this.composer.element.hidden = true;
     const start = button(t("newThread"), () => (location.hash = ""));
     const retry = button(t("retry"), () => this.#load());
-    const isGone = error.status === 404;
-    const words = isGone ? [t("gone"), t("goneHelp"), start] : [t("notLoaded"), error.message, retry];
-    fill(this.#content, blank(...words));
+    if (error.status === 404) fill(this.#content, blank(t("gone"), t("goneHelp"), start));
+    else fill(this.#content, blank(t("notLoaded"), error.message, retry));
   }
 
   #follow() {
