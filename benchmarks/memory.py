@@ -19,8 +19,8 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from thinkact import Memory
 from thinkact.core.language import language_of
-from thinkact.memory import Memory
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LINES = Path(__file__).with_name("memory_questions.jsonl").read_text("utf-8").splitlines()

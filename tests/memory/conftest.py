@@ -1,7 +1,7 @@
 import pytest
 
 from support.servers import Postgres, shared
-from thinkact.memory import Memory
+from thinkact import Memory
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,7 @@ import pytest
 
 from support import require
 from support.memory import by_topic, contents, load, turn
-from thinkact import UsageError, connect
-from thinkact.memory import Memory
+from thinkact import Memory, UsageError, connect
 
 TEXTS = ["I walk my dog", "我的车是白色的", "Green tea at five"]
 

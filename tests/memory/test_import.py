@@ -9,9 +9,8 @@ import pytest
 
 from support import ROOT
 from support.memory import contents, turn
-from thinkact import UsageError
+from thinkact import Memory, UsageError
 from thinkact.cli.app import execute
-from thinkact.memory import Memory
 
 SAMPLE = ROOT / "tests/fixtures/memory_import.json"
 ITEMS = json.loads(SAMPLE.read_bytes())

@@ -5,10 +5,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from support.memory import contents, load, turn
-from thinkact import Agent, Context, ModelError
+from thinkact import Agent, Context, Memory, ModelError
 from thinkact.core.language import estimate_tokens
 from thinkact.core.messages import Call
-from thinkact.memory import Memory
 from thinkact.protocols import ReactProtocol
 from thinkact.testing import ScriptedModel
 

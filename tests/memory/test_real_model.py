@@ -11,8 +11,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 SCRIPT = """
 import json, sys
-from thinkact import Agent, connect
-from thinkact.memory import Memory
+from thinkact import Agent, Memory, connect
 
 model, path, *messages = sys.argv[1:]
 model = connect(model, temperature=0, max_tokens=120)

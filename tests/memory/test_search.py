@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from support import ROOT
 from support.memory import by_topic, contents, load, turn
 from support.servers import postgres_url  # noqa: F401
-from thinkact import StorageError, UsageError
-from thinkact.memory import Memory
+from thinkact import Memory, StorageError, UsageError
 
 FOUND = {
     "北京": "我下周要去北京出差",
