@@ -29,6 +29,7 @@ from thinkact.serve.http.files import page_routes
 from thinkact.serve.http.gate import Gate
 from thinkact.serve.http.guard import Guard, Outer
 from thinkact.serve.runs.local import LocalRunner
+from thinkact.serve.runs.order import Runner
 
 MAX_RUNS = 1024
 MAX_BODY = 8 * 2**20
@@ -49,6 +50,7 @@ def create_app(
     max_runs: int = MAX_RUNS,
     max_body: int = MAX_BODY,
     stop_seconds: float = STOP_SECONDS,
+    temporal: str | None = None,
 ) -> Starlette:
     """The agent as an ASGI app, to run or to mount. The three functions may be sync or async.
 
@@ -67,6 +69,8 @@ def create_app(
         max_runs: How many runs may be under way at once. One more gets 429.
         max_body: The size of a request's body, in bytes. A larger one gets 413.
         stop_seconds: How long a stop waits for tools that are running.
+        temporal: Temporal's HOST:PORT, to leave the runs to workers. They have their own
+            `deps`, `max_runs` and `stop_seconds`.
     """
     if not isinstance(agent, Agent):
         raise UsageError(f"`create_app` takes an Agent, not {agent!r:.60}.")
@@ -79,7 +83,11 @@ def create_app(
     if min(max_runs, max_body) < 1 or stop_seconds < 0:
         raise UsageError("`max_runs` and `max_body` must be above 0, and `stop_seconds` 0 or more.")
     gate = Gate(api_key, authenticate, allowed_hosts, allowed_origins)
-    runner = LocalRunner(agent, max_runs, stop_seconds, deps=deps)
+    runner: Runner = LocalRunner(agent, max_runs, stop_seconds, deps=deps)
+    if temporal is not None:
+        from thinkact.serve.runs.temporal import TemporalRunner
+
+        runner = TemporalRunner(agent, temporal)
     return assemble(Conversations(agent, runner, may_decide), gate, max_runs, max_body, deps)
 
 

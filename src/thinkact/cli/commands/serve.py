@@ -44,6 +44,9 @@ def serve(
     max_runs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Runs at once. Default: 1024.")
     ] = None,
+    temporal: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Leave the runs to `thinkact worker`.")
+    ] = None,
 ) -> None:
     """Serve the agent: a web page, an API, OpenAI's API, AG-UI and MCP."""
     import asyncio
@@ -54,6 +57,7 @@ def serve(
     from thinkact.serve.conversations import Conversations
     from thinkact.serve.http.gate import Gate, is_loopback
     from thinkact.serve.runs.local import LocalRunner
+    from thinkact.serve.runs.order import Runner
 
     gate = Gate(None, None, allow_host or (), allow_origin or ())
     if not (stdio or gate.locked or is_loopback(host)):
@@ -61,15 +65,21 @@ def serve(
             f"On {host!r} other machines could run this agent. Set THINKACT_API_KEY to a long "
             "random secret, which clients then send as a bearer key."
         )
+    if temporal is not None and (options.yes or max_runs):
+        raise UsageError("With --temporal, give --yes and --max-runs to the workers.")
     max_runs = max_runs or MAX_RUNS
-    with _served_agent(remembered.anchored(options)) as agent:
-        runner = LocalRunner(
+    with _served_agent(remembered.anchored(options), alone=temporal is None) as agent:
+        runner: Runner = LocalRunner(
             agent,
             max_runs,
             STOP_SECONDS,
             approves=lambda pending: options.yes and yes_approves(pending),
             foreign=remembered.recall,  # `thinkact run` began it, perhaps with other tools
         )
+        if temporal is not None:
+            from thinkact.serve.runs.temporal import TemporalRunner
+
+            runner = TemporalRunner(agent, temporal)
         conversations = Conversations(agent, runner, None)
         if stdio:
             asyncio.run(server.serve_stdio(conversations))
@@ -86,18 +96,19 @@ def serve(
     raise typer.Exit(INTERRUPTED if running.interrupted else 0)
 
 
-def _served_agent(options: Options) -> "Agent[Any]":
+def _served_agent(options: Options, *, alone: bool) -> "Agent[Any]":
     """A server carries on all that is unfinished in its journal, so it has one to itself."""
     from contextlib import redirect_stdout
 
     from thinkact.cli.building import build_agent, describe_sandbox
 
     own = _own_journal(options)
-    os.environ["THINKACT_JOURNAL"] = os.environ.get("THINKACT_JOURNAL") or str(own)
+    if alone:  # with workers, it has their default
+        os.environ["THINKACT_JOURNAL"] = os.environ.get("THINKACT_JOURNAL") or str(own)
     with redirect_stdout(sys.stderr):  # a module may print as it loads, and stdout may be MCP's
         agent = build_agent(options)
     agent.threads.list(limit=0)  # a journal that cannot be opened fails now
-    if own.exists() and not options.journal:
+    if alone and own.exists() and not options.journal:
         _note(f"Threads are kept in {own}")
     if sandbox := describe_sandbox(agent):
         _note(sandbox)
