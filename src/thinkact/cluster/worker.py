@@ -44,17 +44,18 @@ async def work(
     with explained(address):
         request = DescribeNamespaceRequest(namespace=temporal.namespace)
         await temporal.workflow_service.describe_namespace(request)
-    # What Temporal hands to a worker that has stalled waits for a timeout. So a worker asks for
-    # one task at a time, and keeps no workflow to itself.
+    # What Temporal hands to a worker that is stalled or swamped waits for a timeout. So a worker
+    # asks for as few tasks at a time as it can, and others soon get the workflows it had cached.
     worker = Worker(
         temporal,
         task_queue=queue_of(agent),
         workflows=[ThreadWorkflow],
         activities=[activities.carry_on, activities.give_up],
         max_concurrent_activities=max_runs,
-        max_cached_workflows=0,
+        max_concurrent_workflow_tasks=8,
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
-        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
         max_heartbeat_throttle_interval=timedelta(seconds=2),
     )
     running = asyncio.create_task(worker.run())
