@@ -64,6 +64,11 @@ class BaseProtocol:
         self._parser: Parser | None = None
         self._kits: dict[object, Kit] = {}
 
+    @property
+    def places_memory(self) -> bool:
+        """Whether the template shows this turn's memory, and so hides that of earlier turns."""
+        return "{memory}" in (self._template or "")
+
     def fit(self, brief: Brief) -> Dialect:
         tools = (*map(id, brief.tools), None, *map(id, brief.unlisted))
         key = (tools, id(brief.output), brief.ask_user, brief.language, brief.profile.grammar)
@@ -121,7 +126,7 @@ class BaseDialect:
                 template, tools=kit.listing, user_input=task, input=task, memory=brief.memory
             )
         self.system = "\n\n".join(filter(None, (brief.instructions, prompt, kit.output)))
-        self._hidden = "memory" if "{memory}" in (template or "") else None
+        self._hidden = "memory" if protocol.places_memory else None
 
     def reader(self, transcript: Sequence[Message]) -> Reader:
         if parser := self.protocol._parser:
