@@ -165,6 +165,7 @@ GOOD = '"task": "Go.", "expect": {"answer": "a"}'
         ('{"task": "a", "expect": {"answer": {"matches": "("}}}', "regular expression"),
         ('{"task": "a", "expect": {"calls": "a", "calls": "b"}}', "'calls' is given twice"),
         ('{"task": "a", "tools": ["read_file"], "expect": {"forbidden": "red_file"}}', "read_file"),
+        ('{"task": "a", "expect": {"answer": {"number": NaN}}}', "not JSON compliant"),
         ('{"task": "a",', "not JSON at column"),
         ("[" * 100_000, "nested too deeply"),
         (f"[{{{GOOD}}}]", "one object a line"),

@@ -83,7 +83,8 @@ def _text_of(path: Path) -> str:
 def _parse(line: str, number: int) -> Case:
     try:
         data = json.loads(line, object_pairs_hook=_without_repeats)
-        json.dumps(data, ensure_ascii=False).encode()  # half a surrogate pair cannot be stored
+        # Python reads NaN and half a surrogate pair, though neither can be sent or stored.
+        json.dumps(data, ensure_ascii=False, allow_nan=False).encode()
     except RecursionError:
         raise ValueError("this is nested too deeply") from None
     if not isinstance(data, dict):

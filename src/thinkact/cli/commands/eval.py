@@ -107,7 +107,8 @@ def _configurations(
     from thinkact.evals.configuration import Configuration, file_digest
 
     groups = []
-    for model in dict.fromkeys(models or [None]):
+    names: Sequence[str | None] = models or (None,)
+    for model in dict.fromkeys(names):
         agent = build_agent(replace(options, model=model))
         settings = [options.base_url, options.network, file_digest(_file_of(options.agent))]
         agents = [agent.replace(protocol=name) for name in protocols] or [agent]

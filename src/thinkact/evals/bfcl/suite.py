@@ -63,7 +63,7 @@ class Question:
 
 class _Offered(Tool):
     def _bind(self, arguments: Json, context: Context[Any]) -> Json:
-        """BFCL's rules judge the arguments. Some of its right answers break their own schema."""
+        """The arguments are for BFCL's rules to judge, and not for the schema."""
         return arguments
 
 
