@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from support.memory import contents, load, turn
-from thinkact import Agent, Context, Memory, ModelError
+from thinkact import Agent, Memory, ModelError
 from thinkact.core.language import estimate_tokens
 from thinkact.core.messages import Call
 from thinkact.protocols import ReactProtocol
@@ -175,12 +175,13 @@ async def test_what_is_in_view_is_not_recalled_again(tmp_path):
     memory = Memory(tmp_path / "m.db")
     memory.remember("Likes tea")
     call = Call("write_file", {"path": "tea.md", "text": "tea"})
-    replies = [call, Call("remember", {"fact": "Writes on tea"}), "I wrote about tea."]
+    replies = [call, Call("remember", {"fact": "Writes on tea"}), "I wrote about tea.", "A", "B"]
     agent = Agent(ScriptedModel(replies), tools=[write_file], memory=memory)
-    shown = (await agent.arun("Write about tea")).thread._state.messages
-    assert await memory._recall("More on tea", Context(None), "en", shown) == ""
+    await agent.arun("Write about tea", thread="t")
+    await agent.arun("More on tea", thread="t")
     memory.remember("Hates iced tea")
-    briefing = await memory._recall("More on tea", Context(None), "en", shown)
+    thread = (await agent.arun("Tea again", thread="t")).thread
+    _, briefing = [event.text for event in thread.events if event.type == "note"]
     assert briefing.count("\n- ") == 1
     assert "Hates iced tea" in briefing
 

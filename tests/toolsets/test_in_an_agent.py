@@ -1,5 +1,4 @@
 from support import require
-
 from thinkact import Agent, Approve, Call
 from thinkact.testing import ScriptedModel
 from thinkact.toolsets import Files, Shell

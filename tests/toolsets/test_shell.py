@@ -13,8 +13,8 @@ import sys
 from contextlib import suppress
 
 import pytest
-from support import require
 
+from support import require
 from thinkact.core.errors import ToolError, UsageError
 from thinkact.toolsets import Shell
 

@@ -21,13 +21,16 @@ from thinkact.tools.function import FunctionTool
 from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset, marked_methods
 
+_CONSTRAINED_REACT = protocols.ReactProtocol(grammar=True)
+
 
 def choose_protocol(protocol: str | Protocol, model: Model) -> ProtocolChoice:
-    if protocol != "auto":
-        return ProtocolChoice(protocols.resolve(protocol))
-    name = profile_of(model).protocol
-    fallback = protocols.resolve("react") if name == "native" else None
-    return ProtocolChoice(protocols.resolve(name), fallback)
+    profile = profile_of(model)
+    chosen = profile.protocol if protocol == "auto" else protocol
+    if chosen == "react" and profile.needs_grammar:
+        return ProtocolChoice(_CONSTRAINED_REACT)
+    fallback = protocols.resolve("react") if protocol == "auto" and chosen == "native" else None
+    return ProtocolChoice(protocols.resolve(chosen), fallback)
 
 
 def own_tools(protocol: Protocol, any_others: bool, too_many: bool) -> list[RunTool]:

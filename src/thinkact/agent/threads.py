@@ -16,7 +16,7 @@ from thinkact.core.messages import new_id
 from thinkact.core.pauses import Pending
 from thinkact.core.state import Status
 from thinkact.core.thread import Thread, check_name
-from thinkact.engine.store import CLAIM_SECONDS, Store, check_current, head_of, records_of
+from thinkact.engine.store import CLAIM_SECONDS, Store, check_current, head_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +140,7 @@ class Threads:
         return await self._store.call(lambda: self.delete(thread_id))
 
     def _save(self, thread: Thread, token: str, start: int) -> None:
-        if records := records_of(thread, start):
+        if records := self._store.records_of(thread, start):
             self._journal.append(thread.id, token, start, records, head_of(thread))
 
     @contextmanager

@@ -97,6 +97,8 @@ class Profile:
     """What `protocol="auto"` starts with."""
     grammar: bool = False
     """Whether `Request.grammar` is honoured."""
+    needs_grammar: bool = False
+    """Whether `react` measures better on it with a grammar, and so has one by default."""
     leaks_calls: bool = True
     """Whether a call may arrive as text in place of a native one."""
 

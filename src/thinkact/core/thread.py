@@ -142,9 +142,11 @@ class Thread:
         return thread
 
     @staticmethod
-    def _event_of(record: Json | str, thread_id: str, position: int) -> ev.StoredEvent:
+    def _event_of(record: object, thread_id: str, position: int) -> ev.StoredEvent:
+        if isinstance(record, ev.StoredEvent):
+            return record
         try:
-            fields = json.loads(record) if isinstance(record, str) else record
+            fields: Any = json.loads(record) if isinstance(record, str) else record
             return codec.from_record(fields, thread_id)
         except _DAMAGE as error:
             raise _damaged(thread_id, position, error) from error

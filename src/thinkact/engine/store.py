@@ -6,10 +6,10 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from thinkact.core import codec
 from thinkact.core.errors import StaleThread, ThreadBusy
@@ -31,17 +31,14 @@ def head_of(thread: Thread) -> Head:
     return Head(thread.id, thread.user, thread.status, time.time(), summary)
 
 
-def records_of(thread: Thread, start: int, end: int | None = None) -> list[str]:
-    return [codec.dumps(codec.to_record(event, thread.id)) for event in thread._events[start:end]]
-
-
 def check_current(thread: Thread, records: list[str]) -> None:
     """A copy of a thread may be ahead of the journal, but not behind it or apart from it."""
     if not records:
         return
     last = len(records) - 1
-    stored = codec.to_record(Thread._event_of(records[last], thread.id, last), thread.id)
-    if [codec.dumps(stored)] != records_of(thread, last, last + 1):
+    pair = [Thread._event_of(records[last], thread.id, last), *thread._events[last : last + 1]]
+    stored, *own = [codec.dumps(codec.to_record(event, thread.id)) for event in pair]
+    if own != [stored]:
         raise StaleThread(
             f"Thread {thread.id!r} has moved on since this copy was made. Pass its name, "
             f"thread={thread.id!r}, to carry on from the latest; or pass a fork of the copy."
@@ -63,6 +60,12 @@ class Store:
         self._claims: dict[str, Claim] = {}
         self._renewer: threading.Thread | None = None
         self._lock = threading.Lock()
+
+    def records_of(self, thread: Thread, start: int) -> Sequence[str]:
+        events = thread._events[start:]
+        if not self.chosen:  # nobody else reads that journal, so it holds the events themselves
+            return cast("Sequence[str]", events)
+        return [codec.dumps(codec.to_record(event, thread.id)) for event in events]
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         with suppress(RuntimeError):  # the interpreter is exiting, and starts no more threads
@@ -176,7 +179,7 @@ class Claim:
         return True
 
     def append(self, thread: Thread, start: int) -> asyncio.Future[None]:
-        records, head = records_of(thread, start), None
+        records, head = self._store.records_of(thread, start), None
         if (state := (thread.status, " ".join(p.id for p in thread.pending))) != self._head:
             self._head, head = state, head_of(thread)
         journal = self._store.journal

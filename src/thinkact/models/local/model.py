@@ -56,7 +56,7 @@ class LocalModel:
         self._loaded: Loaded | None = None
         self._loading = threading.Lock()
         grammar = options.get("api", "chat") == "chat"  # the other clients send none
-        self.profile = Profile(f"local:{self._name}", self._window, "react", grammar)
+        self.profile = Profile(f"local:{self._name}", self._window, "react", grammar, grammar)
 
     def __repr__(self) -> str:
         return f"<LocalModel {self._name}>"

@@ -1,0 +1,68 @@
+"""Set up .venv, then lint, type-check and test. It needs only Python 3.11+ and pip.
+
+Usage: python3 scripts/test.py [--all] [PYTEST ARGUMENTS]
+
+--all adds the slow tests, which download the 3B model. Where npm or micromamba is at hand, the
+clients and servers that some tests drive are installed too. Without them those tests skip.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+NODE_PACKAGES = ["@ag-ui/client@1.0.5", "@modelcontextprotocol/server-everything@2026.8.31"]
+SERVERS = [
+    "postgresql=18.6",
+    "pgvector=0.8.1",
+    "redis-server=8.8.0",
+    "temporalio-cli=1.7.0",
+    "mysql-server=9.6",
+]
+
+
+def run(*command):
+    print("+", *command, flush=True)
+    if code := subprocess.call(list(map(str, command)), cwd=ROOT):
+        sys.exit(code)
+
+
+def install_once(folder, packages, *command):
+    stamp = folder / "installed.txt"
+    if shutil.which(command[0]) and not (stamp.exists() and stamp.read_text().split() == packages):
+        run(shutil.which(command[0]), *command[1:], *packages)
+        stamp.write_text("\n".join(packages))
+
+
+def set_up():
+    if not BIN.exists():
+        run(sys.executable, "-m", "venv", ".venv")
+    run(BIN / "python", "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", ".[dev]")
+    node = ROOT / ".tools" / "node"
+    install_once(node, NODE_PACKAGES, "npm", "install", "--silent", "--prefix", node)
+    # Not in the checkout: PostgreSQL refuses root, and the user that it runs as must reach this.
+    default = Path(tempfile.gettempdir(), "thinkact-servers")
+    servers = Path(os.environ.get("THINKACT_TEST_SERVERS", default))
+    install_once(
+        servers, SERVERS, "micromamba", "create", "-qy", "-p", servers, "-c", "conda-forge"
+    )
+
+
+def main(arguments):
+    set_up()
+    run(BIN / "ruff", "check")
+    run(BIN / "ruff", "format", "--check")
+    run(BIN / "mypy")
+    run(BIN / "lint-imports")
+    pytest = [BIN / "pytest", "-q", "-rs", *(word for word in arguments if word != "--all")]
+    run(*pytest, "-n", "3", "--dist", "loadfile")
+    if "--all" in arguments:
+        run(*pytest, "-m", "slow")  # one at a time, as the model takes every core
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

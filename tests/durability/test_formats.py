@@ -1,0 +1,39 @@
+"""What an earlier release stored must open whole, and carry on. Never edit these fixtures."""
+
+import json
+import shutil
+
+import pytest
+
+from support import ROOT
+from support.agents import payments, scripted, told
+from thinkact import Approve, Thread
+
+FIXTURES = ROOT / "tests" / "fixtures"
+SAVED = (FIXTURES / "thread_v1.json").read_text("utf-8")
+
+
+def test_thread_json_v1_is_read_whole():
+    thread = Thread.from_json(SAVED)
+    assert json.loads(thread.to_json()) == json.loads(SAVED)
+    assert {event.type for event in thread.events} == {
+        *["message", "reply", "unreadable", "call_started", "call_finished", "paused", "decided"],
+        *["suspended", "note", "compacted", "limit", "answer", "failed"],
+    }
+    assert (thread.id, thread.user, thread.messages[0]["role"]) == ("对话-1", "李雷", "system")
+
+
+@pytest.mark.parametrize("source", ["json", "sqlite"])
+def test_a_thread_paused_in_v1_carries_on(source, tmp_path):
+    path = tmp_path / "j.db"
+    if source == "sqlite":
+        shutil.copy(FIXTURES / "journal_v1.db", path)
+    pay, paid = payments(approval=True)
+    clerk = scripted("已付款", tools=[pay], name="clerk")
+    agent = scripted("完成", tools=[clerk], journal=path)
+    if source == "json":
+        agent.threads.add(Thread.from_json(SAVED))
+    (waiting,) = agent.threads.list(status="waiting", user="李雷")
+    assert agent.threads.get(waiting.id).events == Thread.from_json(SAVED).events
+    result = agent.run(thread=waiting.id, decisions={waiting.pending[0].id: Approve()})
+    assert (result.answer, paid, told(agent)[-1]) == ("完成", [30], "已付款")
