@@ -17,7 +17,8 @@ import redis
 from support import ROOT
 from support.agents import call, payments, scripted, told
 from support.servers import Postgres, Redis, free_port
-from thinkact import Approve, StorageError, UsageError
+from support.serving import until
+from thinkact import Approve, StorageError, ThreadBusy, UsageError
 from thinkact.journal import Head, open_journal
 from thinkact.storage import postgres, remote
 from thinkact.testing import JournalConformance
@@ -140,6 +141,17 @@ def test_a_result_outlasts_a_crash_of_the_server(kind, monkeypatch):
             agent.run("Again", thread="t")
 
 
+def test_a_write_that_races_a_take_over_is_refused(postgres_url):
+    blocked = "SELECT FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+    with closing(open_journal(postgres_url)) as journal, ThreadPoolExecutor() as pool:
+        journal.claim("t", "old", 60)
+        with psycopg.connect(postgres_url) as taking_over:
+            taking_over.execute("UPDATE journal_claims SET token = 'new'")
+            writing = pool.submit(journal.append, "t", "old", 0, ["1"], HEAD)
+            until(lambda: writing.done() or taking_over.execute(blocked).rowcount)
+        assert (type(writing.exception()), journal.read("t")) == (ThreadBusy, None)
+
+
 def test_many_can_make_and_upgrade_the_schema_at_once(postgres_url):
     first = [["CREATE TABLE counted (n int)", "INSERT INTO counted VALUES (1)"]]
     for migrations in (first, [*first, ["UPDATE counted SET n = n + 1"]]):
@@ -209,6 +221,7 @@ def test_a_newer_format_is_refused(url):
         "me:hunter2/x@{host}/0",
         "me:hunter2#x@{host}/0",
         "me:hunter2%zz@{host}/0",
+        "me:hunter2@{host}/name?unknown=1",
     ],
 )
 def test_no_error_shows_the_password(scheme, place):

@@ -25,6 +25,7 @@ from thinkact.engine.store import CLAIM_SECONDS
 DepsFor = Callable[[Thread], Any]
 
 TICK_SECONDS = 0.25
+BUSY_SECONDS = CLAIM_SECONDS + 2  # outlasts a dead worker's claim
 MAX_DELAY_SECONDS = 300
 
 logger = logging.getLogger("thinkact")
@@ -64,7 +65,7 @@ class Activities:
         return await _supervised(thread_id, self._give_up(thread_id, error), lambda: False)
 
     async def _carry_on(self, thread_id: str, length: int, running: list[Thread]) -> str:
-        deadline = time.monotonic() + CLAIM_SECONDS + 2  # long enough for a dead worker's claim
+        deadline = time.monotonic() + BUSY_SECONDS
         while not self._stopping and time.monotonic() < deadline:
             thread = await self._agent.threads.aget(thread_id)
             if thread is None and length:
@@ -109,12 +110,16 @@ class Activities:
         if error == "cancelled":
             await threads.acancel(thread_id)
             return "done"
-        while (thread := await threads.aget(thread_id)) and thread.status == "unfinished":
+        deadline = time.monotonic() + BUSY_SECONDS
+        while time.monotonic() < deadline:
+            thread = await threads.aget(thread_id)
+            if thread is None or thread.status != "unfinished":
+                break
             message = f"The workers gave up on this run ({error}). Their logs have the details."
             thread._append(ev.Failed(error, message, thread_id=thread_id))
             try:
                 await threads.aadd(thread)
-            except ThreadBusy:  # most likely a dead worker's claim
+            except ThreadBusy:
                 await asyncio.sleep(2 * TICK_SECONDS)
             except StaleThread:
                 break

@@ -16,6 +16,7 @@ from contextlib import suppress
 from importlib.resources import files
 from itertools import chain
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from thinkact.core.errors import StorageError, needs_extra
 from thinkact.core.journal import Head, busy, lost
@@ -54,7 +55,10 @@ class RedisJournal:
                 socket_timeout=15,
                 retry=Retry(NoBackoff(), 0),
             )
-        except ValueError:
+            pool = self._redis.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # refuses an unknown option
+            int(urlsplit(url).path.strip("/") or 0)  # or a name would silently mean database 0
+        except (ValueError, TypeError):
             raise malformed(url) from None
         source = files(__package__).joinpath("redis.lua").read_text(encoding="utf-8")
         self._script = self._redis.register_script(source)

@@ -36,6 +36,7 @@ def worker(
     from thinkact.cli.building import build_agent, describe_sandbox
     from thinkact.cluster import work
 
+    _forward_temporal_logs()
     agent, deps_for = build_agent(options), _imported(deps) if deps else None
     if options.yes:
         agent = _approving(agent, temporal)
@@ -50,6 +51,17 @@ def worker(
     if options.json:
         write_json({"type": "working", "agent": agent.name})
     asyncio.run(_until_signalled(run()))
+
+
+def _forward_temporal_logs() -> None:
+    """Left alone, its core writes them to stdout."""
+    import logging
+
+    from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+
+    forwarding = LogForwardingConfig(logging.getLogger("thinkact.temporal"))
+    telemetry = TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding))
+    Runtime.set_default(Runtime(telemetry=telemetry), error_if_already_set=False)
 
 
 def _approving(agent: "Agent[Any]", address: str) -> "Agent[Any]":
