@@ -21,7 +21,7 @@ def judge(calls: Sequence[Call], functions: list[Json], truth: list[Json]) -> li
     """What is wrong. In any order, each answer takes the first call left that fits it."""
     if len(calls) != len(truth):
         made = brief(list(map(str, calls)), 240)
-        return [f"the reply has {len(calls)} calls, not {len(truth)}: {made}"]
+        return [f"the number of calls is {len(calls)}, not {len(truth)}: {made}"]
     schemas = {function["name"]: function["parameters"] for function in reversed(functions)}
     left = list(calls)
     for answer in truth:
