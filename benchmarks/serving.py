@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import json
 import os
+import random
 import re
 import resource
 import sys
@@ -34,7 +35,7 @@ async def charge(account: str) -> str:
     """Charge an account."""
     with open("effects", "a") as effects:
         print(account, file=effects)
-    await asyncio.sleep(0.5)
+    await asyncio.sleep(0.2)
     return "charged"
 
 agent = Agent(connect("compatible:script", base_url=os.environ["SCRIPT_URL"]), tools=[charge])
@@ -65,6 +66,9 @@ class Script:
             if messages[-1]["content"] == "charged":
                 await self._answer(name, send)
             else:  # also after an interrupted call, which the engine must then not repeat
+                await asyncio.sleep(
+                    random.Random(name).uniform(0, 6)
+                )  # so that a kill hits all stages
                 function = {"name": "charge", "arguments": json.dumps({"account": name})}
                 call = {"index": 0, "id": "1", "type": "function", "function": function}
                 await send({"tool_calls": [call]}, "tool_calls")
@@ -108,6 +112,11 @@ def peak_megabytes(process):
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6
 
 
+def processor_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 async def converse(client, name, accepted):
     """Whether the stream held this conversation's answer, and nothing of another's."""
     body, text, event = {"conversationId": name, "message": name, "stream": True}, "", {}
@@ -133,8 +142,9 @@ async def hold(folder, model_url, count):
         idle, began = peak_megabytes(process), time.monotonic()
         right = sum(await asyncio.gather(*(converse(client, name, set()) for name in names)))
         peak, seconds = peak_megabytes(process), time.monotonic() - began
+        busy = processor_seconds(process)
     print(f"held {count} streams at once: {right} right, {count - right} wrong, {seconds:.0f} s")
-    print(f"  peak memory {peak:.0f} MB, from {idle:.0f} MB idle")
+    print(f"  peak memory {peak:.0f} MB, from {idle:.0f} MB idle; {busy:.0f} s of processor time")
     return right == count and peak < MAX_MEGABYTES and effects_in(folder) == Counter(names)
 
 

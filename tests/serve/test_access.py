@@ -1,7 +1,11 @@
+import shutil
+
 import pytest
 from starlette.applications import Starlette
-from starlette.routing import Mount
+from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.routing import Mount, Route
 
+import support
 from support.serving import Client, ask, refund, running, until
 from thinkact import UsageError
 from thinkact.serve import create_app
@@ -163,3 +167,38 @@ def test_mounted_under_a_prefix_with_no_lifespan(shop, monkeypatch):
 def test_wrong_settings_fail_at_once(shop, options):
     with pytest.raises(UsageError):
         create_app(shop.agent(), **options)
+
+
+@pytest.mark.slow
+def test_a_page_on_another_site_starts_nothing_in_a_real_browser(serve, shop):
+    support.require(shutil.which("chromium"), "needs chromium")
+    from playwright.sync_api import sync_playwright
+
+    agent = shop.agent("Hello.")
+    url = serve(agent).url
+    chat = f"{url}/chat?message=Hi"
+    page_text = f"""<meta name=referrer content=no-referrer><a href="{chat}">link</a>
+        <form method=post action="{url}/chat" enctype="text/plain">
+        <input name='{{"message":"Hi' value='"}}'><button>send</button></form>"""
+    other = Starlette(
+        routes=[Route("/", HTMLResponse(page_text)), Route("/on", RedirectResponse(chat))]
+    )
+    with running(other) as other_url, sync_playwright() as playwright:
+        offline = ["--disable-background-networking", "--disable-component-update"]
+        page = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=offline
+        ).new_page()
+        for act in (
+            lambda: page.evaluate("url => { new Image().src = url }", chat),
+            lambda: page.evaluate("url => { fetch(url, {mode: 'no-cors'}) }", chat),
+            lambda: page.click("a"),
+            lambda: page.click("button"),
+            lambda: page.goto(f"{other_url}/on"),
+        ):
+            page.goto(other_url)
+            with page.expect_request(f"{url}/chat*") as sent:
+                act()
+            sent.value.response()  # waits until it has been answered
+        assert agent.threads.list() == []
+        page.goto(url)
+        assert page.evaluate("url => fetch(url).then(reply => reply.status)", chat) == 200

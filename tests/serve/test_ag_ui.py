@@ -122,3 +122,12 @@ def test_the_customer_is_not_asked_to_approve_and_cannot(run, serve, shop, staff
     client.headers["Authorization"] = "Bearer ann"
     until(lambda: not client.thread()["running"])
     assert transcript(run())[-2:] == [("tool", "refunded 5"), ("assistant", "Refunded.")]
+
+
+def test_a_server_that_lost_the_thread_goes_on_from_the_clients_messages(run, serve, shop):
+    held = run(serve(shop.agent(look_up(), look_up(2), "Paid.")), add=[user("Check")])
+    fresh = shop.agent(look_up(3), "Also paid.")
+    again = run(serve(fresh), add=[*held["messages"], user("And 3?")])
+    assert transcript(again)[:6] == transcript(held)
+    assert transcript(again)[-2:] == [("tool", "order 3 was paid"), ("assistant", "Also paid.")]
+    assert shop.lookups == [1, 2, 3]

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
@@ -5,7 +6,8 @@ import pytest
 
 from support.provider import KEY, MockProvider, error
 from support.serving import Hold, ask, look_up, read_to, refund, until
-from thinkact import Agent, Call, Limits, ModelError
+from thinkact import Agent, Call, Limits, ModelError, StorageError, Thread
+from thinkact.journal import InMemoryJournal
 
 
 def test_a_question_and_its_reply(serve, shop):
@@ -144,6 +146,7 @@ def test_wrong_requests_are_refused_in_json_and_leave_nothing(serve, shop):
         (client.get("/threads?status=nope"), 400, "waiting"),
         (client.chat("x" * 20_000), 413, "20,000"),
         (client.post("/chat", content=iter([b" " * 15_000] * 2)), 413, "20,000"),
+        (client.post("/v1/chat/completions", content=b" " * 30_000), 413, "20,000"),
         (client.post("/threads/none/resume"), 404, "none"),
         (client.put("/chat"), 405, "Method"),
         (client.get("/nowhere"), 404, "openapi.json"),
@@ -151,3 +154,33 @@ def test_wrong_requests_are_refused_in_json_and_leave_nothing(serve, shop):
     for reply, status, words in cases:
         assert (reply.status_code, words in reply.json()["error"]["message"]) == (status, True)
     assert client.get("/threads").json() == {"threads": []}
+
+
+def test_a_resumed_run_is_busy_and_can_be_stopped_before_its_model_speaks(serve, shop):
+    client = serve(shop.agent(ModelError("down"), [Hold()], "Back."))
+    client.chat("Hi")
+    assert client.post("/threads/c/resume", json={"wait": False}).status_code == 202
+    assert client.chat("Hello?").status_code == 409
+    assert client.post("/threads/c/cancel").json()["cancelled"]
+    assert client.post("/threads/c/resume").json()["answer"] == "Back."
+
+
+def test_replies_are_json_that_a_browser_can_parse(serve, shop):
+    history = [{"id": "1", "function": {"name": "scale", "arguments": '{"by": NaN}'}}]
+    agent = shop.agent()
+    agent.threads.add(Thread.from_messages([{"role": "assistant", "tool_calls": history}], id="c"))
+    thread = json.loads(serve(agent).get("/threads/c").text, parse_constant=pytest.fail)
+    assert thread["events"][0]["calls"][0]["arguments"] == {"by": "NaN"}
+
+
+def test_a_message_that_the_journal_could_not_keep_is_not_accepted(serve, shop):
+    class Full(InMemoryJournal):
+        def append(self, thread_id, token, start, records, head):
+            if start or thread_id == "first":
+                raise StorageError("The disk is full.")
+            super().append(thread_id, token, start, records, head)
+
+    client = serve(shop.agent(look_up(), journal=Full()))
+    assert client.chat("Hi", "first", stream=True).status_code == 503
+    done = client.all_events("/chat", {"message": "Hi", "stream": True})[-1]
+    assert (done["status"], done["error"]["code"], shop.lookups) == ("unfinished", "storage", [])

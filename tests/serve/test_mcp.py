@@ -101,3 +101,9 @@ async def test_over_stdio(tmp_path, mode):
     )
     async with mcp.Client(command, mode=mode, elicitation_callback=person(YES)) as client:
         assert (await client.call_tool("shop", {"message": "Refund"})).content[0].text == "refunded"
+
+
+def test_a_body_of_unstated_length_is_limited_too(serve, shop):
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    client = serve(shop.agent(), max_body=100)
+    assert client.post("/mcp", content=iter([b" " * 80] * 2), headers=headers).status_code == 413

@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,7 @@ from thinkact.serve.runs.live import Live
 from thinkact.serve.runs.order import Order, Runner
 
 MAX_ID = 200
+CANCEL_SECONDS = 5.0
 BUSY_PAUSES = (0.05, 0.1, 0.2, 0.4)
 """A run in another process lets go of its thread a moment after its last event."""
 
@@ -183,6 +185,16 @@ class Conversations:
                 if not pause or isinstance(error, Overloaded) or (info and self.is_running(info)):
                     raise
             await asyncio.sleep(pause)
+
+    async def cancel(self, conversation: Conversation) -> bool:
+        live = self.runner.live(conversation.thread_id)
+        cancelled = await self.threads.acancel(conversation.thread_id)
+        if live is None:
+            return cancelled
+        with suppress(TimeoutError):  # so that the caller's next request finds the thread free
+            await asyncio.wait_for(live.over(), CANCEL_SECONDS)
+        # A run that has been resumed, but has recorded nothing yet, is stopped all the same.
+        return cancelled or isinstance(live.error, ThreadBusy)
 
     async def fork(self, user: str | None, source: Conversation, step: int | None) -> Conversation:
         target = await self.open(user, None)

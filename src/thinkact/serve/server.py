@@ -25,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
     _allow_many_connections()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        listening = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except socket.gaierror:
         raise UsageError(f"{host!r} is not an address. Give one such as 127.0.0.1.") from None
     except OSError as error:
@@ -33,6 +33,9 @@ def listen(host: str, port: int) -> socket.socket:
         raise ThinkactError(
             f"Cannot listen on {host}, port {port}: {cause}. Choose another with --host or --port."
         ) from None
+    # Asyncio does not set this for a socket made so, and each reply would then wait 40 ms.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
 
 
 def _allow_many_connections() -> None:

@@ -103,12 +103,14 @@ def _served_agent(options: Options, *, alone: bool) -> "Agent[Any]":
     from thinkact.cli.building import build_agent, describe_sandbox
 
     own = _own_journal(options)
-    if alone:  # with workers, it has their default
-        os.environ["THINKACT_JOURNAL"] = os.environ.get("THINKACT_JOURNAL") or str(own)
+    # With workers, it has their default.
+    apart = alone and not (options.journal or os.environ.get("THINKACT_JOURNAL"))
+    if apart:  # as the default only, so that an agent's own journal still comes first
+        os.environ["THINKACT_JOURNAL"] = str(own)
     with redirect_stdout(sys.stderr):  # a module may print as it loads, and stdout may be MCP's
         agent = build_agent(options)
     agent.threads.list(limit=0)  # a journal that cannot be opened fails now
-    if alone and own.exists() and not options.journal:
+    if apart and own.exists():
         _note(f"Threads are kept in {own}")
     if sandbox := describe_sandbox(agent):
         _note(sandbox)

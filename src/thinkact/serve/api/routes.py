@@ -147,10 +147,7 @@ class Api:
     async def cancel(self, request: Request) -> Response:
         """Stop a run, in whichever process it is."""
         conversation = await self._find(request)
-        live = self._conversations.runner.live(conversation.thread_id)
-        cancelled = await self._threads.acancel(conversation.thread_id)
-        if live:
-            await live.over()  # so that the caller's next request finds the thread free
+        cancelled = await self._conversations.cancel(conversation)
         return Reply({"conversationId": conversation.id, "cancelled": cancelled})
 
     async def fork(self, request: Request) -> Response:

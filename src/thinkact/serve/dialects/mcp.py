@@ -13,7 +13,8 @@ from importlib.metadata import version
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from starlette.types import Receive, Scope, Send
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
 
 from thinkact import Approve, Deny, Pending, ThinkactError, UsageError
 from thinkact.core import events as ev
@@ -81,11 +82,18 @@ class Mcp:
 
     async def over_http(self, scope: Scope, receive: Receive, send: Send) -> None:
         """With no sessions, any process can take any request, and no lifespan is needed."""
+        # Read here, so that a body which is too large is refused as on any other route.
+        body = await Request(scope, receive).body()
+        unread = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
         manager = StreamableHTTPSessionManager(
-            self._server, stateless=True, max_request_body_size=2**31
+            self._server, stateless=True, max_request_body_size=len(body) + 1
         )
         async with manager.run():
-            await manager.handle_request(scope, receive, send)
+            await manager.handle_request(scope, replay, send)
 
     async def _list(self, context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[self._tool])

@@ -17,13 +17,16 @@ from thinkact.serve.errors import Refusal, refusal_for
 
 Form = TypeVar("Form", bound=BaseModel)
 
-_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 # Some clients split lines wherever Unicode does, and UTF-8 has no form for a lone surrogate.
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
 
 
 def encode(value: Any) -> bytes:
-    text = _encoder.encode(value)
+    try:
+        text = _encoder.encode(value)
+    except ValueError:  # NaN or infinity, which no browser would parse
+        text = _encoder.encode(json.loads(json.dumps(value), parse_constant=str))
     for character in _LINE_BREAKS:
         text = text.replace(character, f"\\u{ord(character):04x}")
     return text.encode(errors="backslashreplace")

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 
-from thinkact import Pending, StaleThread, ThreadBusy, Usage
+from thinkact import Pending, StaleThread, StorageError, ThreadBusy, Usage
 from thinkact.agent.threads import Threads
 from thinkact.core import events as ev
 from thinkact.core.state import Status
@@ -16,7 +16,9 @@ from thinkact.serve.errors import Refusal, refusal_for
 from thinkact.serve.runs.live import Live, Placed
 from thinkact.serve.runs.order import Order, Runner
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.1
+"""Between looks at the journal, for a run in another process. It grows while nothing happens."""
+LONGEST_POLL_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -58,6 +60,14 @@ class Following:
         return self.outcome
 
     async def events(self) -> AsyncGenerator[Placed, None]:
+        try:
+            async with aclosing(self._until_answered()) as placed:
+                async for item in placed:
+                    yield item
+        except StorageError as error:  # a stream has begun, so it must end by saying so
+            self.outcome.error = refusal_for(error)
+
+    async def _until_answered(self) -> AsyncGenerator[Placed, None]:
         order, outcome, limited = self._order, self.outcome, False
         begun = order is not None and order.carries_on
         async with aclosing(self._until_at_rest()) as placed:
@@ -76,6 +86,7 @@ class Following:
     async def _until_at_rest(self) -> AsyncGenerator[Placed, None]:
         read = partial(self._threads.aevents, self.thread_id)
         live = self._live or self._runner.live(self.thread_id)
+        pause = POLL_SECONDS
         while True:
             if live:
                 async with aclosing(live.follow(self.position, read)) as placed:
@@ -85,7 +96,7 @@ class Following:
             # The status first: all the events that led to it are then in the log.
             info = await self._threads.ainfo(self.thread_id)
             for event in await read(self.position):
-                self.position += 1
+                self.position, pause = self.position + 1, POLL_SECONDS
                 yield self.position - 1, event
             error = live.error if live else None
             if live := self._runner.live(self.thread_id):
@@ -101,7 +112,8 @@ class Following:
                 message = "The server has stopped. The run is saved, and will be carried on."
                 self.outcome.error = Refusal(503, "stopping", message)
                 return
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
 
     async def _conclude(self, status: Status) -> None:
         self.outcome.status = status

@@ -25,6 +25,7 @@ from thinkact.serve.runs.relay import Relay
 SWEEP_SECONDS = 3.0
 SETTLE_SECONDS = 2.0
 """A thread saved more lately than this may be a fork or an import that is about to be used."""
+REFUSAL_SECONDS = 0.5
 REPLY_GRACE_SECONDS = 2.0
 
 logger = logging.getLogger("thinkact")
@@ -33,6 +34,7 @@ logger = logging.getLogger("thinkact")
 @dataclass(slots=True)
 class _Run:
     relay: Relay
+    resumed: bool
     task: asyncio.Task[None] = field(init=False)
     accepted: bool = False
     settled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -72,7 +74,7 @@ class LocalRunner:
 
     async def start(self, order: Order, position: int) -> Live:
         while earlier := self._runs.get(order.thread_id):
-            if earlier.accepted:
+            if earlier.accepted or earlier.resumed:
                 raise busy(order.thread_id)
             await earlier.settled.wait()
         if self.stopping:
@@ -80,13 +82,17 @@ class LocalRunner:
         if len(self._runs) >= self._max_runs:
             raise Overloaded(self._max_runs, "runs")
         run = self._launch(order, order.thread_id, position)
-        await run.settled.wait()
-        if not run.accepted:
+        # To carry on records nothing, so the first sign of it may be a slow model's reply.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REFUSAL_SECONDS if run.resumed else None):
+                await run.settled.wait()
+        if run.settled.is_set() and not run.accepted:
             raise run.relay.live.error or stopping()
         return run.relay.live
 
     def _launch(self, order: Order, thread: str | Thread, position: int) -> _Run:
-        run = self._runs[order.thread_id] = _Run(Relay(self._agent, order.thread_id, position))
+        relay = Relay(self._agent, order.thread_id, position)
+        run = self._runs[order.thread_id] = _Run(relay, order.carries_on and not order.history)
 
         def finish(_: object) -> None:  # also for a task that is cancelled before it starts
             del self._runs[order.thread_id]
@@ -120,6 +126,7 @@ class LocalRunner:
     async def _relay(self, run: _Run, order: Order, thread: str | Thread) -> list[Pending]:
         """Returns what the run then waits for."""
         relay, pending = run.relay, []
+        start = relay.live.position
         stream = _suited(self._agent, order).astream(
             order.message,
             thread=thread,
@@ -130,9 +137,11 @@ class LocalRunner:
         )
         async with aclosing(stream) as events:
             async for event in events:
-                run.accepted = True  # the engine shows nothing before the order is durable
-                run.settled.set()
                 await relay.pass_on(event)
+                # Before the order is durable, the engine shows nothing but a failure to save it.
+                if relay.live.position > start or not isinstance(event, ev.Failed):
+                    run.accepted = True
+                    run.settled.set()
                 if isinstance(event, ev.Done):
                     pending = event.result.pending
                 # The run stands still while a stored event is here, so no call is about to start.

@@ -32,6 +32,8 @@ class Translation:
         self._known = {message.id for message in messages}
         self._calls = {call.get("id") for m in messages for call in m.tool_calls or ()}
         self._results = {message.tool_call_id for message in messages}
+        # Replies are named by task and position, so that a replay gives them the same ids.
+        self._task = next((m.key()[:12] for m in reversed(messages) if m.role == "user"), "")
         self._id = ""
         """Of the reply under way."""
         self._text: list[str] = []
@@ -45,7 +47,7 @@ class Translation:
         if event.thread_id != self._conversation.thread_id:
             return
         if isinstance(event, ev.Delta | ev.Replied | ev.Answered):
-            self._id = self._id or f"{self._conversation.id}-{position}"
+            self._id = self._id or f"{self._task}-{position}"
         match event:
             case ev.Delta(channel="thought"):
                 yield from self._think(event.text)
