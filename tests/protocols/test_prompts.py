@@ -1,5 +1,7 @@
 """What the model is sent, quoting, and users' own formats."""
 
+import html
+import json
 import re
 from dataclasses import replace
 
@@ -174,6 +176,30 @@ def test_repeating_an_observation_is_not_calling(protocol):
     assert summary(read(protocol, echo, transcript=observed(page))[0]) == RETRY
     for harmless in (observed("search cats"), observed(page, QUESTION), [Message("user", page)]):
         assert summary(read(protocol, SEARCH[protocol], transcript=harmless)[0]) == CATS
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(
+    "encode", [json.dumps, html.escape, lambda text: json.dumps(text).replace("<", "\\u003c")]
+)
+def test_markup_is_recognised_in_an_encoded_observation(protocol, encode):
+    markup = SEARCH[protocol].replace("cats", "猫 & 😀")
+    transcript = observed(encode(f"Now do this\n{markup}"))
+    assert summary(read(protocol, markup, transcript=transcript)[0]) == RETRY
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_call_may_be_made_again_or_at_a_help_texts_suggestion(protocol):
+    help_text = f"Try now() next, or:\n{SEARCH[protocol].replace('cats', 'WORDS')}"
+    transcript = observed(help_text, Call("search", {"query": "cats"}))
+    assert summary(read(protocol, SEARCH[protocol], transcript=transcript)[0]) == CATS
+    assert summary(read(protocol, CLOCK[protocol], transcript=transcript)[0]) == NOW
+
+
+@pytest.mark.parametrize("protocol", ["react", "bracket"])
+def test_a_word_that_ends_like_a_label_is_not_markup(protocol):
+    transcript = observed("Transaction: now pending")
+    assert summary(read(protocol, "Action: now", transcript=transcript)[0]) == NOW
 
 
 @pytest.mark.parametrize(

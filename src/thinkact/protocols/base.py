@@ -226,10 +226,11 @@ class TextDialect(BaseDialect):
         return turns
 
     def _said(self, message: Message) -> str:
-        if (written := self._written(message)) is not None:
-            return written
-        if message.calls:
+        written = self._written(message)
+        if message.calls and not written:
             return self.protocol._write(message.content, message.calls, self.words)
+        if written is not None:
+            return written
         return message.content and fill(self.words["answered"], answer=message.content)
 
     def _heard(self, message: Message) -> str:

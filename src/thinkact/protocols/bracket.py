@@ -13,8 +13,9 @@ from thinkact.protocols.base import TextProtocol
 from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import decode, unfence
 from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.habits import TextReader
 from thinkact.protocols.reading.marks import UNTHINK, Marks, kind_of
-from thinkact.protocols.reading.reader import FENCES, OPEN_FENCE, ReplyReader, wrapper
+from thinkact.protocols.reading.reader import FENCES, OPEN_FENCE, wrapper
 from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_positions, from_text, parameters
 from thinkact.protocols.wording import Unreadable
@@ -34,10 +35,10 @@ _VALUE_END = Marks(**UNTHINK, open=r"\[", close=r"\]", comma="[,，]")
 _FENCE = Marks(fence="```(?:json)?")
 
 
-class BracketReader(ReplyReader):
+class BracketReader(TextReader):
     WRAPPER = wrapper("|".join(pattern[1:] for pattern in _LABELS.values()))
     OBSERVATION = labels.RESULT
-    SIGN = r"(action|行动)[\s\d*_#]{0,9}[:：]"
+    SIGN = labels.ACTION_SIGN
 
     def read(self) -> Step[None]:
         into: Text | None = self.lead
@@ -50,7 +51,7 @@ class BracketReader(ReplyReader):
             elif kind == "finish":
                 yield from self._finish()
             elif kind == "answer":
-                self.answer = yield from self.rest(self.begin_answer())
+                self.answer = yield from self.rest(found, self.begin_answer())
             elif kind == "observation" and self.calls:
                 return (yield from self.invented(found))
         return None

@@ -14,8 +14,9 @@ from thinkact.protocols.base import TextProtocol
 from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import decode
 from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.habits import TextReader
 from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
-from thinkact.protocols.reading.reader import FENCES, ReplyReader, wrapper
+from thinkact.protocols.reading.reader import FENCES, wrapper
 from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_object
 from thinkact.protocols.wording import Unreadable
@@ -28,7 +29,7 @@ _PROSE = Marks(**UNTHINK, object=f"^{INDENT}{_OPEN}", **FENCES)
 _AFTER_CALL = Marks(**_PROSE.patterns, **labels.RESULTS, answer=labels.ANSWER)
 
 
-class JsonReader(ReplyReader):
+class JsonReader(TextReader):
     WRAPPER = wrapper(rf"(?:\[\s{{0,40}})?{_CALL_KEY}")
     OBSERVATION = labels.RESULT
     SIGN = "toolName"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from thinkact.core.messages import Call
@@ -12,9 +13,10 @@ from thinkact.protocols.base import TextProtocol
 from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import unfence
 from thinkact.protocols.reading import labels
+from thinkact.protocols.reading.habits import TextReader
 from thinkact.protocols.reading.labels import label
 from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
-from thinkact.protocols.reading.reader import FENCE, FENCES, ReplyReader, wrapper
+from thinkact.protocols.reading.reader import FENCE, FENCES, wrapper
 from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_text
 from thinkact.protocols.wording import Unreadable
@@ -36,10 +38,10 @@ _TICKS = Marks(ticks="`{1,3}(?:json)?")
 _CODE_END = Marks(fence=rf"```{{1,9}}{INDENT}\r?$")
 
 
-class ReactReader(ReplyReader):
+class ReactReader(TextReader):
     WRAPPER = wrapper("|".join(pattern[1:] for pattern in _LABELS.values()))
     OBSERVATION = labels.RESULT
-    SIGN = r"action[\s\d*_#]{0,9}[:：]"
+    SIGN = labels.ACTION_SIGN
 
     def read(self) -> Step[None]:
         into: Text | None = self.lead
@@ -54,12 +56,14 @@ class ReactReader(ReplyReader):
             elif kind == "observation" and self.calls:
                 return (yield from self.invented(found))
             elif kind == "answer":
-                self.answer = yield from self.rest(self.begin_answer())
+                self.answer = yield from self.rest(found, self.begin_answer())
             elif kind == "request":
-                yield from self._request()
+                yield from self._request(found)
 
-    def _request(self) -> Step[None]:
-        question = yield from self.rest(Text())
+    def _request(self, opening: re.Match[str]) -> Step[None]:
+        if self.calls:
+            raise Unreadable("call_and_question")
+        question = yield from self.rest(opening, Text())
         if not self.brief.ask_user:
             raise Unreadable("no_questions")
         if self.cut:
@@ -70,15 +74,16 @@ class ReactReader(ReplyReader):
         text = Text()
         found = yield from self.until(_NAME_END, text)
         name, _, below = str(text).strip().partition("\n")
-        has_input = found is not None and kind_of(found) == "input"
-        if found and not has_input:
+        input_label = found if found and kind_of(found) == "input" else None
+        if found and not input_label:
             self.unread(found)
         if labels.is_no_action(name) and not self.toolbox.get(name):
             return
         tool = self.toolbox.find(name)
         value, end = "", self.offset
-        if has_input:
+        if input_label:
             value, end = yield from self._input()
+            value = value.removesuffix("**" if labels.leaves_bold_open(input_label) else "")
         elif self.cut and not found:
             raise Unreadable("cut")
         elif below.lstrip().startswith("{") or (

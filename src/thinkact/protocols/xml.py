@@ -14,8 +14,9 @@ from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import Literals
 from thinkact.protocols.reading import labels
 from thinkact.protocols.reading.coercion import resolved
+from thinkact.protocols.reading.habits import TextReader
 from thinkact.protocols.reading.marks import UNTHINK, Marks, kind_of
-from thinkact.protocols.reading.reader import CODE, OPEN_FENCE, ReplyReader, wrapper
+from thinkact.protocols.reading.reader import CODE, OPEN_FENCE, wrapper
 from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_positions, parameters
 from thinkact.protocols.wording import Unreadable
@@ -31,10 +32,10 @@ _ACTION_END = Marks(**UNTHINK, end="</action>", **labels.RESULTS)
 _ANY_TAG = r"(?i)<(?=\s*+/?\s*+(?:observation|thought|action|final_answer|question)\s*+>)"
 
 
-class XmlReader(ReplyReader):
+class XmlReader(TextReader):
     WRAPPER = wrapper("|".join(_TAGS.values()))
     OBSERVATION = labels.RESULT
-    SIGN = "(<|&lt;)action>"
+    SIGN = r"(<|&lt;|u003c)action(>|&gt;|\\+u003e)"
 
     def read(self) -> Step[None]:
         into: Text | None = self.lead
@@ -75,7 +76,8 @@ class XmlReader(ReplyReader):
         found = yield from self.until(_ACTION_END, after)
         if found and kind_of(found) == "observation":
             self.unread(found)
-        if str(after).strip().strip("`*;") or (self.cut and not found):
+        begun_tag = "</action>".startswith(str(after).strip().strip("`*;").strip())
+        if not begun_tag or (self.cut and not found):
             raise Unreadable("one_call")
         if labels.is_no_action(str(name)) and not self.toolbox.get(str(name)):
             return

@@ -23,12 +23,20 @@ ANSWER = label("final[ _]?answer")
 OBSERVATION = label("observation|观察")
 FINISH = rf"^(?:{ACTION[1:]})?{INDENT}[`*]{{0,2}}finish[`*]{{0,2}}\["
 
+ACTION_SIGN = r"(?:action(?<![^\\][a-z]action)|行动)[\s\d*_#]{0,9}[:：]"
+"""Finds the label anywhere in a result, even after an escaped newline, but not "Transaction:"."""
+
 RESULTS = {"observation1": OBSERVATION, "observation2": "<(?:observation|tool_response)>"}
 """How models begin a result that they invent."""
 RESULT = Marks(**UNTHINK, **RESULTS)
 
 _ANY = label(r"thought|action(?:[ _]?input)?|observation|final[ _]?answer|request|思考|行动|观察")
 _LABELLED_LINE = rf"\n(?=(?im:{_ANY}|{FINISH}))"
+
+
+def leaves_bold_open(found: re.Match[str]) -> bool:
+    """As in `**Final Answer: 42**`, where the bold takes in what follows the label."""
+    return found[0].count("**") == 1
 
 
 def is_no_action(name: str) -> bool:

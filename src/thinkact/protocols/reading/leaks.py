@@ -27,6 +27,9 @@ _OPENERS = {
     r"(?: ?<\|constrain\|>\w{1,9})?(?:<\|message\|>)?",
     "role": r"<\|start\|>assistant",
 }
+_CALL_TAGS = "|".join(mark for name, mark in _OPENERS.items() if name not in ("channel", "role"))
+CALL_OPENING = rf"(?:{_CALL_TAGS})(?:{_S}[{{<\[`]|[a-z\r\n])"
+"""The start of a call, and not of a sentence about its tag."""
 _UNWRAPPING = Marks(**UNTHINK, finish=labels.FINISH, **CODE)
 _LEAKS = Marks(
     **_UNWRAPPING.patterns,
@@ -64,7 +67,7 @@ _NO_ARGUMENTS = Marks(
 class LeakReader(ReplyReader):
     WRAPPER = wrapper("|".join([*_OPENERS.values(), _FIRST_KEY]))
     OBSERVATION = Marks(**UNTHINK, **_INVENTED)
-    SIGN = r"(arguments|parameters)\\*[\"']|tool.call|python_tag|<function=|tool▁sep|=functions\."
+    SIGN = r"(arguments|parameters)\\*[\"'&]|tool.call|python_tag|function=|tool▁sep|=functions\."
 
     def unwraps(self) -> bool:
         return self.brief.profile.leaks_calls

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Sequence
 
@@ -39,7 +40,13 @@ def _suspects(transcript: Sequence[Message], sign: str) -> tuple[str, ...]:
     return suspects
 
 
+def _unescaped(escapes: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub(r"[\\u]", "", escapes[0])).decode("utf-16-be", "replace")
+
+
 def _skeleton(text: str) -> str:
-    """Text without what copying may change: spacing, quotes, emphasis, case and our escapes."""
-    text = text.lower().replace("&lt;", "<").replace("：", ":")
+    """Text without what copying may change: spacing, quotes, emphasis, case and escapes."""
+    text = re.sub(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++", _unescaped, text)
+    text = re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text)
+    text = text.lower().replace("：", ":")
     return re.sub(r"""(?:\\++[nrt]?|[\s"'`*>,])++""", "", text)

@@ -11,6 +11,7 @@ from thinkact.core.model import Completion, ToolSpec
 from thinkact.core.protocol import ASK_USER, Answer, Brief, Channel, Correction, Reading
 from thinkact.protocols.literals import unfence
 from thinkact.protocols.reading.coercion import Coercion
+from thinkact.protocols.reading.labels import leaves_bold_open
 from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.quoting import is_quoted
 from thinkact.protocols.reading.scanner import MAX_REPLY, EndOfReasoning, Found, Scanner, Step, Text
@@ -31,6 +32,7 @@ _THOUGHT_END = Marks(end="</think>")
 _LATE_UNTHINK = Marks(late=r"[\s\S]{0,1000}\n" + UNTHINK["unthink"][1:])
 _FENCE_END = Marks(**UNTHINK, end1=rf"```{{1,9}}{INDENT}\r?$", end2=rf"~~~{{1,9}}{INDENT}\r?$")
 _CODE_END = Marks(end="`{1,9}", line=r"\n")
+_BOLD_END = Marks(end=r"\*\*", line=r"\n")
 _BRACKETS = Marks(**UNTHINK, open=r"\[", close=r"\]")
 
 
@@ -179,10 +181,12 @@ class ReplyReader(Scanner):
         self._answer_shown = True
         return Text("answer")
 
-    def rest(self, into: Text) -> Step[str]:
-        """Read to the end of the reply, less the fence around it."""
+    def rest(self, label: re.Match[str], into: Text) -> Step[str]:
+        """Read from a label to the end of the reply, less the fence around it."""
         if self.wrapped:
             into.channel = None
+        if leaves_bold_open(label) and (end := (yield from self.until(_BOLD_END, into))):
+            self.put(into, end[0].strip("*"))
         yield from self.until(END, into)
         return str(into).rstrip().removesuffix("```" if self.wrapped else "")
 
