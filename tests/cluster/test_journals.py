@@ -123,7 +123,7 @@ def test_a_write_that_does_not_follow_on_is_refused(url, start):
         assert journal.read("t") == (HEAD, ["1"])
 
 
-@pytest.mark.parametrize("kind", [Postgres, Redis])
+@pytest.mark.parametrize("kind", [pytest.param(Postgres, marks=pytest.mark.slow), Redis])
 def test_a_result_outlasts_a_crash_of_the_server(kind, monkeypatch):
     def pay():
         server.stop()
@@ -243,6 +243,7 @@ def test_a_redis_that_can_lose_writes_is_warned_of_once(redis_url, caplog):
     assert "noeviction, appendonly yes." in warning
 
 
+@pytest.mark.slow
 def test_a_script_that_never_closes_exits_silently(url):
     script = f"""
 from thinkact import Agent

@@ -156,13 +156,14 @@ async def test_a_message_is_run_though_its_client_dies_just_after_writing(cluste
 async def test_a_dead_workers_claim_is_waited_out(cluster):
     client = cluster.client()
     await client.asubmit("Hi", thread="t")
-    open_journal(cluster.journal).claim("t", "dead", 1)
+    open_journal(cluster.journal).claim("t", "dead", 0.5)
     cluster.worker(cluster.agent("Hello"))
     assert (await client.aresult("t")).answer == "Hello"
 
 
 @pytest.mark.parametrize("through", ["journal", "temporal"])
-async def test_cancel_reaches_the_run_and_no_retry_resumes_it(cluster, through):
+async def test_cancel_reaches_the_run_and_no_retry_resumes_it(cluster, through, monkeypatch):
+    monkeypatch.setattr("thinkact.engine.store.RENEW_SECONDS", 0.05)
     gate, client = Gate(), cluster.client()
     agent = cluster.agent(call("hold"), "Later", tools=[gate])
     cluster.worker(agent)
@@ -181,6 +182,23 @@ async def test_cancel_reaches_the_run_and_no_retry_resumes_it(cluster, through):
     assert (result.answer, gate.calls, outcomes) == ("Later", 1, ["unknown"])
 
 
+async def test_cancel_stops_a_resumed_run_that_has_recorded_nothing_yet(cluster, monkeypatch):
+    monkeypatch.setattr("thinkact.engine.store.RENEW_SECONDS", 0.05)
+    gate, client, threads = Gate(), cluster.client(), cluster.agent().threads
+
+    async def instructions(context):
+        return await gate.hold() if not gate.calls else "Go on."
+
+    await client.asubmit("Go", thread="t")
+    await threads.acancel("t")
+    await client.asubmit(thread="t")
+    cluster.worker(cluster.agent("Too far", instructions=instructions))
+    await gate.entered.wait()
+    await threads.acancel("t")
+    with pytest.raises(ThinkactError, match="cancelled"):
+        await client.aresult("t")
+
+
 async def test_a_stop_lets_the_step_finish_and_another_worker_carries_on(cluster):
     gate, client = Gate(), cluster.client()
     first = cluster.worker(cluster.agent(call("hold"), "Too far", tools=[gate]))
@@ -194,6 +212,23 @@ async def test_a_stop_lets_the_step_finish_and_another_worker_carries_on(cluster
     cluster.worker(second)
     assert ((await client.aresult("t")).answer, told(second)) == ("Done", ["through"])
     assert (gate.calls, first.cancelled()) == (1, True)
+
+
+async def test_a_stop_drops_a_slow_reply_before_its_tool_can_start(cluster):
+    gate, client = Gate(), cluster.client()
+    pay, paid = payments()
+
+    async def slow(context):
+        return await gate.hold()
+
+    agent = cluster.agent(call("pay", amount=5), "Paid", tools=[pay])
+    first = cluster.worker(agent.replace(instructions=slow), stop_seconds=0.2)
+    await client.asubmit("Go", thread="t")
+    await gate.entered.wait()
+    first.cancel()
+    await asyncio.wait([first])
+    cluster.worker(agent)
+    assert ((await client.aresult("t")).answer, paid) == ("Paid", [5])
 
 
 async def test_a_tool_that_outlasts_the_stop_is_not_repeated_without_approval(cluster):

@@ -19,6 +19,7 @@ from thinkact.agent.agent import Agent
 from thinkact.cluster.workflow import AGAIN, CARRY_ON, GIVE_UP
 from thinkact.core import events as ev
 from thinkact.core.errors import StaleThread, StorageError, ThinkactError, ThreadBusy
+from thinkact.core.journal import lost
 from thinkact.core.thread import Thread
 from thinkact.engine.store import CLAIM_SECONDS
 
@@ -65,7 +66,7 @@ class Activities:
         return await _supervised(thread_id, self._give_up(thread_id, error), lambda: False)
 
     async def _carry_on(self, thread_id: str, length: int, running: list[Thread]) -> str:
-        deadline = time.monotonic() + BUSY_SECONDS
+        deadline, ousted = time.monotonic() + BUSY_SECONDS, False
         while not self._stopping and time.monotonic() < deadline:
             thread = await self._agent.threads.aget(thread_id)
             if thread is None and length:
@@ -74,9 +75,14 @@ class Activities:
                 return "idle"
             if isinstance(thread._state.last, ev.Failed) and len(thread._events) > length:
                 return thread.status  # it was cancelled, or failed, since it was asked to run
+            if ousted and thread.status != "unfinished":
+                return thread.status  # a cancel leaves no mark on a thread that looked at rest
             running[:] = [thread]
-            with suppress(ThreadBusy, StaleThread):
+            try:
                 return await self._run(thread)
+            except (ThreadBusy, StaleThread) as error:
+                if error.args == lost(thread_id).args:  # in mid-run, which may have been long
+                    deadline, ousted = time.monotonic() + BUSY_SECONDS, True
             running.clear()
             await asyncio.sleep(2 * TICK_SECONDS)
         return AGAIN
@@ -136,14 +142,16 @@ async def _supervised(
 ) -> str:
     """Do the work under heartbeats, and let Temporal see no more of a failure than its type."""
     task = asyncio.create_task(work)
-    while not task.done():
-        activity.heartbeat()
-        if is_overdue() and not task.cancelling():
-            task.cancel()
+    while True:
         # Temporal cancels an activity whose heartbeats are late or cannot be delivered. That is
         # no reason to interrupt a tool: the journal's claim says who may run the thread.
         with suppress(asyncio.CancelledError):
             await asyncio.wait([task], timeout=TICK_SECONDS)
+        if task.done():
+            break
+        activity.heartbeat()
+        if is_overdue() and not task.cancelling():
+            task.cancel()
     if task.cancelled():
         return AGAIN
     if (error := task.exception()) is None:
