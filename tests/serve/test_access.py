@@ -7,7 +7,7 @@ from starlette.routing import Mount, Route
 
 import support
 from support.serving import Client, ask, refund, running, until
-from thinkact import UsageError
+from thinkact import Memory, UsageError
 from thinkact.serve import create_app
 
 ROUTES = [
@@ -139,6 +139,15 @@ def test_the_manager_decides_and_the_customer_cannot(serve, shop, staffed):
     question = client.chat("More").json()["pending"][0]["id"]
     approval["decisions"] = {question: {"verdict": "provide", "value": "7"}}
     assert sign_in(client, "boss").post("/approvals", json=approval).status_code == 404
+
+
+def test_users_recall_only_their_own_memory(serve, shop, staffed, tmp_path):
+    agent = shop.agent("Noted.", "No idea.", "Biscuit.", memory=Memory(tmp_path / "memory.db"))
+    client = serve(agent, **staffed)
+    sign_in(client, "ann").chat("My dog is called Biscuit.", None)
+    for user in ("bob", "ann"):
+        sign_in(client, user).chat("What is my dog called?", None)
+    assert ["Biscuit" in str(request) for request in agent.model.requests[1:]] == [False, True]
 
 
 def test_an_authenticate_that_returns_true_lets_nobody_in(serve, shop):

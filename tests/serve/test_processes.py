@@ -92,6 +92,7 @@ def test_two_servers_on_one_journal(folder):
     assert effects(folder) == ["refund", "deliver"]
 
 
+@pytest.mark.slow
 def test_a_stop_waits_for_the_tool_and_a_restart_does_the_rest(folder):
     with serve_command(folder, *SHOP) as server:
         client = server.client
@@ -144,6 +145,19 @@ def test_killed_and_restarted(folder):
     assert Agent("ollama:m", journal=folder / "shared.db").threads.get("mine").status == (
         "unfinished"
     )
+
+
+@pytest.mark.slow
+def test_over_stdio_a_signal_stops_it_though_stdin_stays_open(folder):
+    command, pipe = [sys.executable, "-m", "thinkact", "serve", "--stdio", *SHOP], subprocess.PIPE
+    with subprocess.Popen(
+        command, cwd=folder, env=environment(folder), stdin=pipe, stdout=pipe
+    ) as p:
+        p.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        p.stdin.flush()
+        assert b"result" in p.stdout.readline()
+        p.terminate()
+        assert p.wait(60) == -signal.SIGTERM
 
 
 def test_what_the_command_refuses(folder, monkeypatch, capsys):

@@ -66,6 +66,12 @@ def test_an_event_source_that_reconnects_starts_nothing(serve, shop):
     assert client.thread()["events"] == first
 
 
+def test_a_silent_stream_is_kept_alive(serve, shop, monkeypatch):
+    monkeypatch.setattr("thinkact.serve.http.sse.PING_SECONDS", 0.01)
+    with serve(shop.agent(Call("deliver"))).stream("POST", "/chat", json=START) as reply:
+        assert ": ping" in reply.iter_lines()
+
+
 def test_a_reader_who_stops_reading_neither_holds_up_the_run_nor_is_buffered_for(serve):
     chunks = [Reasoning("x" * 4000)] * 4000
     client = serve(Agent(HeldModel([[*chunks, Restart("again"), "Done."]])))

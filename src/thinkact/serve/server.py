@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -19,6 +20,8 @@ from thinkact.serve.runs.order import Runner
 
 BACKLOG = 4096
 MAX_FILES = 65536
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -83,8 +86,22 @@ class Server(uvicorn.Server):
 async def serve_stdio(conversations: Conversations) -> None:
     from thinkact.serve.dialects.mcp import Mcp
 
+    loop = asyncio.get_running_loop()
+    signalled: asyncio.Future[int] = loop.create_future()
+
+    def on_signal(number: int, _: object) -> None:
+        for each in _STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        loop.call_soon_threadsafe(signalled.set_result, number)
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, on_signal)
     conversations.runner.open()
-    try:
-        await Mcp(conversations).over_stdio()
-    finally:
-        await conversations.runner.stop()
+    serving = asyncio.create_task(Mcp(conversations).over_stdio())
+    either: list[asyncio.Future[Any]] = [serving, signalled]
+    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    await conversations.runner.stop()
+    if not serving.done():  # a thread is blocked on stdin, and an ordinary exit would wait for it
+        await conversations.agent.aclose()
+        signal.raise_signal(signalled.result())
+    serving.result()
