@@ -4,7 +4,7 @@ import re
 import pytest
 
 from support.agents import assert_valid_history, call, results, scripted, told
-from thinkact import Agent, Compact, ContextOverflow, Limits, UsageError, Window
+from thinkact import Agent, Compact, ContextOverflow, Limits, Thread, UsageError, Window
 from thinkact.core.messages import Raw
 from thinkact.models import Completion
 from thinkact.testing import ScriptedModel
@@ -137,6 +137,15 @@ def test_a_window_keeps_the_task_and_whole_steps(size, shown):
 def test_a_users_own_history_is_mended():
     agent, _ = reading(Reader(5), size=20, history=lambda messages: messages[2:3] + messages[-2:])
     assert agent.run(TASK).answer == "5 pages."
+
+
+@pytest.mark.parametrize("history", [Compact(), Window(2)])
+def test_an_imported_system_prompt_always_stays(history):
+    thread = Thread.from_messages([{"role": "system", "content": "Speak French."}])
+    agent, _ = reading(Reader(12), window=8192, history=history)
+    agent.run(TASK, thread=thread)
+    shown = [message.content for message in agent.model.requests[-1].messages]
+    assert (shown[:2], len(shown) < 12) == (["Speak French.", TASK], True)
 
 
 def test_wrong_settings():

@@ -55,6 +55,16 @@ async def test_the_time_limit_interrupts_a_tool():
     assert "may or may not" in told(agent)[0]
 
 
+async def test_the_time_limit_interrupts_an_interceptor_and_no_tool_starts_after_it():
+    async def hang(call, context, proceed):
+        await asyncio.Event().wait()
+
+    options = {"tools": [get_weather], "interceptors": [hang], "limits": Limits(seconds=0.5)}
+    agent = scripted(call("get_weather", city="Oslo"), "Partial.", **options)
+    assert (await agent.arun("Go")).reason == "seconds"
+    assert "was not run" in told(agent)[0]
+
+
 async def test_the_time_limit_interrupts_the_model():
     class Stalls:
         async def stream(self, request):

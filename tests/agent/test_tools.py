@@ -250,6 +250,66 @@ def test_a_programmers_mistake_fails_when_the_agent_is_built(tools, advice):
         scripted(tools=tools)
 
 
+def test_wrapping_a_tool_keeps_its_approval_and_its_fixed_values():
+    @tool(approval=True)
+    def pay(amount: int, account: str = "own"):
+        return account
+
+    fixed = functools.partial(pay, account="ann")
+    twice = tool(name="pay")(tool(timeout=30)(functools.update_wrapper(fixed, pay)))
+    for form in (fixed, tool(name="pay")(pay), twice, Tool("pay", "", {}, pay)):
+        assert scripted(call("pay", amount=1), tools=[form]).run("Go").status == "waiting"
+    assert list(spec_of(twice).parameters["properties"]) == ["amount"]
+
+
+def test_hints_may_be_quoted_and_local_and_unneeded_ones_unknown():
+    class Local(BaseModel):
+        n: int
+
+    def f(a: "Local", b: list["Size"], context: "Context[Unknown]") -> "Unknown":  # noqa: F821
+        return [a.n, b, context.user]
+
+    agent = scripted(call("f", a={"n": 1}, b=["small"]), "ok", tools=[f])
+    agent.run("Go", user="ann")
+    assert told(agent) == ['[1, ["small"], "ann"]']
+    assert list(agent.model.requests[0].tools[0].parameters["properties"]) == ["a", "b"]
+
+
+def test_other_ways_to_write_a_tool():
+    seen = []
+
+    class Counter:
+        def __call__(self, a: int, b: int = Field(default=2), log: list = seen, **rest):
+            """Adds.
+
+            Parameters
+            ----------
+            a, b : int
+                The numbers.
+
+            Returns
+            -------
+            int
+                Their sum.
+            """
+            log.append(rest)
+            return a + b
+
+    class Cached:
+        @tool
+        @functools.cache  # noqa: B019
+        def twice(self, n: int):
+            return 2 * n
+
+    calls = [call("Counter", a=1, colour="red"), call("twice", n=4)]
+    agent = scripted(calls, "ok", tools=[Counter(), Cached()])
+    agent.run("Go")
+    spec = agent.model.requests[0].tools[0]
+    assert (told(agent), seen) == (["3", "8"], [{"colour": "red"}])
+    assert spec.description == "Adds.\nReturns: Their sum."
+    assert spec.parameters["properties"]["b"]["description"] == "The numbers."
+
+
 def test_the_decorator_takes_keywords_only():
     with pytest.raises(UsageError, match="keywords"):
         tool("name")

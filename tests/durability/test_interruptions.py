@@ -7,9 +7,10 @@ import threading
 from contextlib import aclosing
 
 import pytest
+from pydantic import BaseModel
 
 from support.agents import assert_valid_history, call, payments, scripted, told
-from thinkact import Agent, Approve, Context, OutcomeUnknown, ThreadBusy, tool
+from thinkact import Agent, Approve, Context, OutcomeUnknown, Thread, ThreadBusy, tool
 
 
 def hanging(**options):
@@ -72,6 +73,36 @@ def test_a_tool_can_say_that_its_outcome_is_unknown():
     assert (result.status, entered) == ("waiting", [1])
 
 
+def test_a_repeat_is_known_however_it_is_spelled():
+    class Order(BaseModel):
+        number: int
+        note: str = ""
+
+    def pay(order: Order):
+        raise OutcomeUnknown("The bank hung up.")
+
+    again = call("pay", order={"number": 1, "note": "", "ignored": True})
+    assert scripted(call("pay", order={"number": 1}), again, tools=[pay]).run("Go").pending
+
+
+async def test_a_sub_agent_that_an_interceptor_cuts_short_repeats_nothing():
+    pay, keys, entered = hanging()
+
+    async def impatient(call, context, proceed):
+        attempt = asyncio.ensure_future(proceed())
+        if not keys:
+            await entered.wait()
+            attempt.cancel()
+            await asyncio.wait([attempt])
+            return "Too slow."
+        return await attempt
+
+    child = scripted(*[call("pay", amount=5)] * 2, tools=[pay], name="child")
+    tasks = [call("child", task="Pay"), call("child", task="Pay, please")]
+    result = await scripted(*tasks, tools=[child], interceptors=[impatient]).arun("Go")
+    assert ([p.call.name for p in result.pending], len(keys)) == (["pay"], 1)
+
+
 async def test_a_finished_call_survives_the_cancel_of_its_neighbour():
     slow, _, entered = hanging(name="slow")
     pay, paid = payments()
@@ -126,11 +157,48 @@ async def test_closing_a_stream_stops_the_model_and_frees_the_thread(way, tmp_pa
 
 def test_a_stream_does_nothing_ahead_of_its_reader():
     pay, paid = payments(timeout=30)
-    events = scripted(call("pay", amount=5), tools=[pay]).stream("Pay")
+    agent = scripted(call("pay", amount=5), tools=[pay])
+    events = agent.stream("Pay", thread="t")
     next(event for event in events if event.type == "reply")
     threading.Event().wait(0.1)
     events.close()
-    assert paid == []
+    assert (paid, agent.threads.events("t")[-1].outcome) == ([], "skipped")
+
+
+async def test_a_thread_object_is_free_after_a_break():
+    agent, thread = Agent(Endless()), Thread()
+    async for event in agent.astream("Sing", thread=thread):
+        if event.type == "delta":
+            break
+    assert (await agent.arun(thread=thread)).answer == "Hello"
+
+
+def test_an_interrupt_raised_off_the_callers_thread_reaches_the_caller():
+    async def interrupt():
+        raise KeyboardInterrupt
+
+    agent = scripted(call("interrupt"), "Ok", tools=[interrupt])
+    with pytest.raises(KeyboardInterrupt):
+        agent.run("Go", thread="t")
+    assert agent.run(thread="t").answer == "Ok"
+
+
+def test_a_forked_child_can_use_its_parents_agent(tmp_path):
+    script = """
+import os
+from thinkact import Agent
+from thinkact.testing import ScriptedModel
+agent = Agent(ScriptedModel(lambda _: "Hi"), journal="j.db")
+agent.run("One", thread="t")
+if os.fork() == 0:
+    agent.run("Two", thread="t")
+    os._exit(0)
+os.wait()
+print(len(agent.run("Three", thread="t").thread.messages))
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, timeout=60) == b"6\n"
+    )
 
 
 @pytest.mark.parametrize("timeout", [None, 60])

@@ -120,6 +120,14 @@ def test_approval_can_depend_on_the_call_and_its_context():
     assert paid == [5]
 
 
+def test_a_rule_sees_the_arguments_that_the_tool_would_get():
+    pay, paid = payments(
+        approval=lambda call, _: call.arguments == {"amount": 5, "currency": "USD"}
+    )
+    agent = scripted("```python\npay('5')\n```", tools=[pay], protocol="code")
+    assert (agent.run("Go").status, paid) == ("waiting", [])
+
+
 def test_a_rule_that_fails_lets_nothing_through():
     pay, paid = payments(approval=lambda call, context: 1 / 0)
     assert scripted(call("pay", amount=5), tools=[pay]).run("Go").status == "waiting"

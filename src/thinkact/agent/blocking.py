@@ -30,7 +30,11 @@ class _Background(threading.Thread):
         atexit.register(self._stop_at_exit)
 
     def run(self) -> None:
-        self.loop.run_forever()
+        while True:
+            # A task that raises one of these also keeps it, for its own caller to get.
+            with suppress(KeyboardInterrupt, SystemExit):
+                self.loop.run_forever()
+                break
         tasks = asyncio.all_tasks(self.loop)
         for task in tasks:
             task.cancel()

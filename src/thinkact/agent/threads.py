@@ -51,6 +51,13 @@ def _info(head: Head) -> ThreadInfo:
     return ThreadInfo(head.id, head.user, status, title, head.updated, pending)
 
 
+def _is_under_way(thread: Thread) -> bool:
+    """One call can be running while another waits."""
+    jobs = [job for _, job in thread._state.open_jobs()]
+    running = any(job.attempts and not (job.pending or job.child) for job in jobs)
+    return thread.status == "unfinished" or (thread.status == "waiting" and running)
+
+
 class Threads:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -103,7 +110,7 @@ class Threads:
             if running := self._store.holder(thread_id):
                 running.lose()
             thread = self.get(thread_id)
-            if thread is None or thread.status != "unfinished":
+            if thread is None or not _is_under_way(thread):
                 return False
             thread._append(Failed("cancelled", thread_id=thread_id))
             self._save(thread, token, len(thread._events) - 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 from thinkact.core import events as ev
@@ -22,7 +22,8 @@ STOP_AT_REPEAT = 4
 class Traits:
     """What the decision needs to know about a tool."""
 
-    defaults: Json
+    same: Callable[[Json, Json], bool]
+    """Whether two sets of arguments come to the same call."""
     idempotent: bool = False
     exclusive: bool = False
     external: bool = False
@@ -175,8 +176,6 @@ def repeated(state: State, job: Job, traits: Traits) -> str | None:
     """The id of an earlier call, with an unknown outcome, that this one would do again."""
     for earlier, forms in state.unsure.items():
         for form in forms:
-            if form.name == job.call.name and (
-                traits.defaults | form.arguments == traits.defaults | job.call.arguments
-            ):
+            if form.name == job.call.name and traits.same(form.arguments, job.call.arguments):
                 return earlier
     return None

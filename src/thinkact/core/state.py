@@ -79,6 +79,8 @@ class State:
         self.jobs: dict[str, Job] = {}
         self.held: list[Message] = []
         """What the user said while calls were open. The model reads it after their results."""
+        self.system: dict[int, Message] = {}
+        """An imported history's instructions, by position. No history leaves them out."""
         self.title = ""
         self.language: Language = "en"
         """Of the first message: the prompt's prefix must not change with later ones."""
@@ -161,7 +163,10 @@ class State:
                 self.jobs.setdefault(event.call.id, Job(event.call, event.call))
                 self.suspended = event
             case ev.Noted():
-                self.messages.append(Message("user", event.text, kind=event.kind))
+                message = Message("user", event.text, kind=event.kind)
+                if event.kind == "system":
+                    self.system[len(self.messages)] = message
+                self.messages.append(message)
             case ev.LimitReached():
                 self.turn.limit = event.reason
                 language = self.turn.language
@@ -238,11 +243,10 @@ class State:
         if job.result:
             raise ValueError("a call has two results")
         job.result, job.pending = event, None
-        if event.outcome == "unknown":
-            inner = [j for _, j in job.child.open_jobs() if j.attempts] if job.child else []
-            for cut in (job, *inner):
-                self.unsure.setdefault(cut.repeats or cut.call.id, (cut.asked, cut.call))
-        elif event.outcome == "ok" and job.repeats:
+        doubtful = [j for _, j in job.child.open_jobs() if j.attempts] if job.child else []
+        for cut in [*doubtful, job] if event.outcome == "unknown" else doubtful:
+            self.unsure.setdefault(cut.repeats or cut.call.id, (cut.asked, cut.call))
+        if event.outcome == "ok" and job.repeats:
             self.unsure.pop(job.repeats, None)
         if all(job.result for job in self.jobs.values()):
             self._close_step()

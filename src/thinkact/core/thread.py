@@ -82,7 +82,7 @@ class Thread:
             for index, event in enumerate(self._events)
             if isinstance(event, ev.Replied) and event.thread_id == self.id
         ]
-        if step is not None and not 0 <= step <= len(steps):
+        if step is not None and step not in range(len(steps) + 1):
             raise UsageError(f"This thread has {len(steps)} steps: fork at 0 to {len(steps)}.")
         kept = self._events if step is None else self._events[: self._end_of(step, steps)]
         fork = Thread(id, user=self.user)
@@ -125,6 +125,8 @@ class Thread:
         user: str | None = None,
     ) -> Thread:
         """Import a history in OpenAI's Chat Completions form. Its calls never run."""
+        if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
+            raise UsageError('Give a list of messages, as in [{"role": "user", "content": "Hi"}].')
         thread = cls(id, user=user)
         for event in openai_form.to_events(messages, thread._state):
             thread._append(event)

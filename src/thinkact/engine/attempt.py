@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import functools
 import inspect
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -54,13 +55,7 @@ class Attempt:
         run, call, started = self._run, self._job.call, time.monotonic()
         outcome: ev.Outcome = "ok"
         try:
-            if run.setup.interceptors and self._tool._intercepted:
-                value = await self._intercept(
-                    0, replace(call, arguments=copy.deepcopy(call.arguments))
-                )
-            else:
-                value = await self._invoke(call)
-            seen = observe(value)
+            seen = observe(await self._until_the_deadline(call))
         except Parked:
             return None
         except _RunFailed as failure:
@@ -100,6 +95,28 @@ class Attempt:
             return "unknown", self._unsure(text + "\n")
         return "error", text
 
+    async def _until_the_deadline(self, call: Call) -> Any:
+        """A sub-agent minds the deadline itself, and the caller's thread cannot be stopped."""
+        run, tool = self._run, self._tool
+        if run.setup.interceptors and tool._intercepted:
+            work = self._intercept(0, replace(call, arguments=copy.deepcopy(call.arguments)))
+        else:
+            work = self._invoke(call)
+        if run.deadline is None or isinstance(tool, RunTool) or runs_on_caller(run, tool):
+            return await work
+        return await self._within(run.deadline, work)
+
+    async def _within(self, deadline: float | None, work: Awaitable[Any], cause: str = "") -> Any:
+        try:
+            async with asyncio.timeout_at(deadline) as timer:
+                return await work
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            if not self._entered:
+                raise ToolError(say(self._language, "skipped")) from None
+            raise OutcomeUnknown(cause or say(self._language, "interrupted")) from None
+
     async def _intercept(self, index: int, call: Call) -> Any:
         interceptors = self._run.setup.interceptors
         if index == len(interceptors):
@@ -117,16 +134,14 @@ class Attempt:
         if self._doubt and not tool.idempotent:
             raise self._doubt  # an interceptor that retries must not repeat it either
         arguments = tool._bind(call.arguments, self._context)
-        if isinstance(tool, RunTool):
-            try:
-                return await tool.enter(self._run, self._job, arguments)
-            except ThinkactError as error:
-                raise _RunFailed(error) from error
-        if tool.function is None:
-            raise _HandOver(call)
+        if not isinstance(tool, RunTool):
+            if tool.function is None:
+                raise _HandOver(call)
+            if self._run.spent == "seconds":
+                raise ToolError(say(self._language, "skipped"))
         self._entered, self._doubt = True, None
         try:
-            value = await self._within_time(tool.function, arguments)
+            value = await self._enter(arguments)
         except OutcomeUnknown as doubt:
             self._doubt = doubt
             raise
@@ -136,23 +151,29 @@ class Attempt:
         self._returned = True
         return value
 
-    async def _within_time(self, function: Callable[..., Any], arguments: Json) -> Any:
-        run, seconds = self._run, self._tool.timeout
-        if runs_on_caller(run, self._tool):
-            return await _settled(await run.host.on_caller(lambda: _whole(function(**arguments))))
-        if run.deadline is not None:
-            left = max(run.deadline - asyncio.get_running_loop().time(), 0)
-            seconds = min(seconds or left, left)
-        try:
-            async with asyncio.timeout(seconds) as timer:
-                if self._tool._is_async:
-                    return await _settled(_whole(await function(**arguments)))
-                return await _settled(await in_new_thread(lambda: _whole(function(**arguments))))
-        except TimeoutError:
-            if not timer.expired():
-                raise
-            cause = say(self._language, "timed_out", seconds=round(seconds or 0, 2))
-            raise OutcomeUnknown(cause) from None
+    async def _enter(self, arguments: Json) -> Any:
+        run, tool = self._run, self._tool
+        if isinstance(tool, RunTool):
+            try:
+                return await tool.enter(run, self._job, arguments)
+            except ThinkactError as error:
+                raise _RunFailed(error) from error
+        assert tool.function
+        function = functools.partial(tool.function, **arguments)
+        if runs_on_caller(run, tool):
+            value = await run.host.on_caller(lambda: _whole(function()))
+            return await self._within(run.deadline, _settled(value))
+        if tool.timeout is None:
+            return await _off_the_caller(function, tool._is_async)
+        deadline = asyncio.get_running_loop().time() + tool.timeout
+        cause = say(self._language, "timed_out", seconds=tool.timeout)
+        return await self._within(deadline, _off_the_caller(function, tool._is_async), cause)
+
+
+async def _off_the_caller(function: Callable[[], Any], is_async: bool) -> Any:
+    if is_async:
+        return await _settled(_whole(await function()))
+    return await _settled(await in_new_thread(lambda: _whole(function())))
 
 
 def _whole(value: Any) -> Any:

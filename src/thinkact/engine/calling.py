@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import logging
 from dataclasses import replace
 
@@ -41,8 +40,9 @@ async def _pause_for_approvals(run: Run) -> bool:
         needed: object = tool.approval
         if callable(tool.approval):
             try:
-                call = replace(job.call, arguments=copy.deepcopy(job.call.arguments))
-                needed = await run.host.call(tool.approval, call, run.context_for(job))
+                context = run.context_for(job)
+                call = replace(job.call, arguments=tool._canonical(job.call.arguments, context))
+                needed = await run.host.call(tool.approval, call, context)
             except Exception:
                 logger.exception("The approval rule of %r failed, so the call waits", tool.name)
         if needed:
@@ -60,7 +60,19 @@ async def _start(run: Run, jobs: list[Job]) -> None:
         if not (traits.resumable and job.attempts):
             repeats = job.repeats or repeated(run.state, job, traits)
             run.log.record(ev.CallStarted(job.call, repeats, thread_id=run.state.id))
-    await run.log.commit()  # write before acting
+    try:
+        await run.log.commit()  # write before acting
+    except asyncio.CancelledError:  # for once it is known that these were not entered
+        fresh = [job for job in jobs if job.attempts == 1 and not job.child]
+        skipped = say(run.state.turn.language, "skipped")
+        if not run.log.failure:
+            run.log.record(
+                *(
+                    ev.CallFinished(j.call, skipped, "skipped", thread_id=run.state.id)
+                    for j in fresh
+                )
+            )
+        raise
 
 
 async def _finish(run: Run, job: Job) -> None:

@@ -14,7 +14,7 @@ from thinkact.core.model import ToolSpec
 from thinkact.core.moves import Traits
 from thinkact.core.protocol import ASK_USER
 from thinkact.tools.context import Context
-from thinkact.tools.function import signature_of
+from thinkact.tools.signature import signature_of
 from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset
 
@@ -49,7 +49,7 @@ class RunTool(Tool):
         """Pydantic made the schema, so it is sound."""
 
     def _bind(self, arguments: Json, context: Context[Any]) -> Json:
-        return self._signature.bind(arguments, context)
+        return self._signature.canonical(arguments, context)
 
     def setup_inside(self, outer: Setup) -> Setup:
         raise NotImplementedError
@@ -59,9 +59,8 @@ class RunTool(Tool):
 
 
 def _traits(tool: Tool) -> Traits:
-    properties = tool.parameters["properties"].items()
     return Traits(
-        {name: s["default"] for name, s in properties if isinstance(s, dict) and "default" in s},
+        tool._same,
         idempotent=tool.idempotent,
         exclusive=tool.exclusive,
         external=tool.function is None and not isinstance(tool, RunTool),

@@ -10,7 +10,8 @@ from thinkact.core.errors import UsageError
 
 MAX_DEPTH = 8
 
-_depth = ContextVar("thinkact_depth", default=0)
+_outer: ContextVar[tuple[list[bool], ...]] = ContextVar("thinkact_outer", default=())
+"""For each enclosing run, whether it is still going: a task may outlive the run that made it."""
 
 
 class TooDeep(UsageError):
@@ -19,11 +20,13 @@ class TooDeep(UsageError):
 
 @contextmanager
 def one_deeper() -> Iterator[None]:
-    depth = _depth.get()
-    if depth >= MAX_DEPTH:
+    outer, going = _outer.get(), [True]
+    alive = [run for run in outer if run[0]]
+    if len(alive) >= MAX_DEPTH:
         raise TooDeep(f"Agents may be nested {MAX_DEPTH} deep at most. Do this without another.")
-    _depth.set(depth + 1)
+    _outer.set((*alive, going))
     try:
         yield
     finally:
-        _depth.set(depth)
+        going[0] = False
+        _outer.set(outer)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -22,12 +22,12 @@ from thinkact.engine.host import Host
 from thinkact.engine.log import Log
 from thinkact.engine.loop import drive
 from thinkact.engine.run import Run, Setup
-from thinkact.engine.store import Claim, Store, check_current
+from thinkact.engine.store import Claim, Store, check_current, outwait_if_cancelled
 from thinkact.tools.context import Context
 
 T = TypeVar("T")
 
-_running: dict[int, object] = {}
+_running: dict[int, list[asyncio.Task[Any] | None]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +72,13 @@ class Execution:
     async def _with_thread(self, work: Callable[[Run], Awaitable[T]]) -> T:
         thread = self._thread()
         try:
-            with _sole_run_of(thread):
+            await _become_sole_run_of(thread)
+            try:
                 if self._is_journalled(thread):
                     return await self._under_claim(thread, work)
                 return await work(self._begin(Log(thread, self._host, None, 0)))
+            finally:
+                del _running[id(thread)]
         except ThinkactError as error:
             given = self._order.thread if isinstance(self._order.thread, Thread) else None
             error.thread = self._log.thread if self._log else given
@@ -171,16 +174,12 @@ class Execution:
             raise failure from cause
 
 
-@contextmanager
-def _sole_run_of(thread: Thread) -> Iterator[None]:
+async def _become_sole_run_of(thread: Thread) -> None:
     """A `Thread` object has one writer, with or without a journal."""
-    mine = object()
-    if _running.setdefault(id(thread), mine) is not mine:
-        raise busy(thread.id)
-    try:
-        yield
-    finally:
-        del _running[id(thread)]
+    mine = [asyncio.current_task()]
+    while (holder := _running.setdefault(id(thread), mine)) is not mine:
+        if not (await outwait_if_cancelled(holder[0]) and _running.get(id(thread)) is not holder):
+            raise busy(thread.id)
 
 
 def _check_user(thread: Thread, user: str | None, *, fixed: bool) -> None:

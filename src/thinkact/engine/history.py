@@ -64,6 +64,6 @@ def mended(chosen: Sequence[Message], task: Message | None) -> list[Message]:
             if kept and ids <= results:
                 calls |= ids
                 kept.append(replace(message, raw=None) if message.raw else message)
-        elif message.call is None or message.call.id in calls:
+        elif message.kind != "system" and (message.call is None or message.call.id in calls):
             kept.append(message)
     return kept

@@ -38,7 +38,14 @@ class Errand:
 async def in_new_thread(function: Callable[[], Any]) -> Any:
     """On a daemon thread, so that a call which is abandoned does not hold up the exit."""
     errand = Errand(function)
-    threading.Thread(target=errand.run, name="thinkact-tool", daemon=True).start()
+
+    def work() -> None:
+        try:
+            errand.run()
+        except KeyboardInterrupt as interrupt:
+            errand.future.set_exception(interrupt)
+
+    threading.Thread(target=work, name="thinkact-tool", daemon=True).start()
     return await asyncio.wrap_future(errand.future)
 
 

@@ -40,7 +40,8 @@ class Prompt:
         self._size = self._shortfall = 0
         if state.compacted:
             text = say(state.language, "summary", summary=state.compacted.summary)
-            self.view = [*filter(None, [state.pinned]), Message("user", text, kind="note")]
+            system = [message for at, message in state.system.items() if at < self._taken]
+            self.view = [*system, *filter(None, [state.pinned]), Message("user", text, kind="note")]
             self._size = sum(map(size_of, self.view))
 
     async def request(self, last: bool, *, may_compact: bool = True) -> Request:
@@ -57,7 +58,7 @@ class Prompt:
         if list(chosen) == self.view:
             self.tokens = self._estimate()
             return self.dialect.request(tuple(self._rendered), last=last)
-        chosen = mended(chosen, run.state.turn.task)
+        chosen = [*run.state.system.values(), *mended(chosen, run.state.turn.task)]
         self.tokens = self._overhead + sum(map(size_of, chosen))
         return self.dialect.request(self.dialect.render(chosen), last=last)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 from thinkact.core import codec
 from thinkact.core.errors import StaleThread, ThreadBusy
@@ -45,6 +47,18 @@ def check_current(thread: Thread, records: list[str]) -> None:
         )
 
 
+async def outwait_if_cancelled(task: asyncio.Task[Any] | None) -> bool:
+    """A stream left with `break` takes a few turns of the event loop to stop its run."""
+    if task is None or task.get_loop() is not asyncio.get_running_loop():
+        return False
+    for _ in range(3):
+        await asyncio.sleep(0)
+    if not task.cancelling():
+        return False
+    await asyncio.wait([task], timeout=CLAIM_SECONDS)
+    return True
+
+
 class Store:
     """
     Args:
@@ -56,6 +70,11 @@ class Store:
         self.journal = journal
         self.quick = quick
         self.chosen = chosen
+        self._start_afresh()
+        _stores.add(self)
+
+    def _start_afresh(self) -> None:
+        """Also in a forked child, which has none of its parent's threads or claims."""
         self._workers = ThreadPoolExecutor(WORKERS, "thinkact-journal")
         self._claims: dict[str, Claim] = {}
         self._renewer: threading.Thread | None = None
@@ -114,6 +133,18 @@ class Store:
                 logger.info("Could not renew claims: %s", error)
 
 
+_stores: WeakSet[Store] = WeakSet()
+
+
+def _after_fork() -> None:
+    for store in _stores:
+        store._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 class Claim:
     """One run's right to write to a thread. Its operations happen in the order asked for."""
 
@@ -162,21 +193,10 @@ class Claim:
         try:
             return await asyncio.shield(self._start(claim_and_read))
         except ThreadBusy:
-            if not await self._outwait_cancelled_holder():
+            holder = self._store.holder(self.thread_id)
+            if not (holder and await outwait_if_cancelled(holder._task)):
                 raise
         return await asyncio.shield(self._start(claim_and_read))
-
-    async def _outwait_cancelled_holder(self) -> bool:
-        """A stream left with `break` takes a few turns of the event loop to stop its run."""
-        holder = self._store.holder(self.thread_id)
-        if not (holder and holder._task and holder._loop is self._loop):
-            return False
-        for _ in range(3):
-            await asyncio.sleep(0)
-        if not holder._task.cancelling():
-            return False
-        await asyncio.wait([holder._task], timeout=CLAIM_SECONDS)
-        return True
 
     def append(self, thread: Thread, start: int) -> asyncio.Future[None]:
         records, head = self._store.records_of(thread, start), None

@@ -151,11 +151,21 @@ class ReactProtocol(TextProtocol):
         return "\n".join(lines)
 
     def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
-        def call(tool: ToolSpec) -> str:
-            action = grammar.literal(f"Action: {tool.name}")
-            return f'{action} {grammar.GAP} "Action Input: " {grammar.arguments(tool)}'
-
+        gap = grammar.GAP
         answer = grammar.ANYTHING if brief.output is None else '" " ' + grammar.value(brief.output)
-        ask = [f'"Request:" {grammar.ANYTHING}'] if brief.ask_user else []
-        start = f'("Thought:" {grammar.LINE} {grammar.GAP})? move'
-        return grammar.lark(start, f'"Final Answer:" {answer}', tools, call, *ask)
+        ends = [f'"Final Answer:" {answer}', *[f'"Request:" {grammar.ANYTHING}'] * brief.ask_user]
+        calls = [
+            f'{grammar.literal(f"Action: {tool.name}")} {gap} "Action Input: " '
+            + grammar.arguments(tool)
+            for tool in tools
+        ]
+        # Whatever a model is apt to write must lead somewhere. One that starts "Action:" out of
+        # habit would otherwise have to call a tool, and so would one that starts another line.
+        acting = f' | call ({gap} call){{0,7}} ({gap} "Observation:"?)?' if calls else ""
+        rules = [
+            f'start: ("Thought:" {grammar.LINE} {gap})? (("Action: None" {gap})? end{acting})',
+            "end: " + " | ".join(ends),
+        ]
+        if calls:
+            rules.append("call: " + " | ".join(f"c{n}" for n in range(len(calls))))
+        return "\n".join(rules + [f"c{n}: {call}" for n, call in enumerate(calls)])

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 from thinkact.core.errors import StorageError
 
@@ -42,6 +43,7 @@ class Database:
         # One connection to write and one to read, so that a read never waits for a lock.
         self._connections: dict[str, sqlite3.Connection] = {}
         self._locks = {"IMMEDIATE": threading.Lock(), "DEFERRED": threading.Lock()}
+        _databases.add(self)
 
     def write(self) -> AbstractContextManager[sqlite3.Connection]:
         """A transaction that survives a power cut once the block ends."""
@@ -121,7 +123,30 @@ class Database:
             )
 
 
+_databases: WeakSet[Database] = WeakSet()
+_held: list[threading.Lock] = []
 _creating = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A connection that crosses a fork can corrupt the file, so both sides open new ones."""
+    for database in list(_databases):
+        for mode, lock in database._locks.items():
+            lock.acquire()
+            _held.append(lock)
+            if connection := database._connections.pop(mode, None):
+                connection.close()
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop().release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
 
 
 def _create_private(path: Path) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from thinkact.core.messages import Json
-from thinkact.tools.tool import MAX_PROBLEMS
+
+MAX_PROBLEMS = 5
 
 _SCHEMA_MAPS = {"properties", "patternProperties"}
 _LITERALS = {"default", "const", "enum", "examples"}

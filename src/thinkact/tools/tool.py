@@ -12,13 +12,23 @@ from thinkact.core.errors import ToolError, UsageError
 from thinkact.core.messages import Call, Json
 from thinkact.core.model import ToolSpec
 from thinkact.tools.context import Context
+from thinkact.tools.schema import MAX_PROBLEMS
+from thinkact.tools.signature import layers
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 Approval = bool | Callable[[Call, Context[Any]], bool | Awaitable[bool]]
 
-MAX_PROBLEMS = 5
+OPTIONS = "__thinkact_tool__"
+
+
+def options_of(function: object) -> Json:
+    """What `@tool` said of a callable. A partial of a tool must not shed its need of approval."""
+    options: Json = {}
+    for layer in reversed(layers(function)):
+        options |= getattr(type(layer).__call__, OPTIONS, {}) | getattr(layer, OPTIONS, {})
+    return options
 
 
 class Tool:
@@ -54,15 +64,17 @@ class Tool:
                 f"The parameters of tool {name!r} must be the JSON Schema of an object, "
                 'such as {"type": "object", "properties": {"city": {"type": "string"}}}.'
             )
+        marked = options_of(function)
+        timeout = marked.get("timeout") if timeout is None else timeout
         if timeout is not None and not timeout > 0:
             raise UsageError(f"The timeout of tool {name!r} must be above 0 seconds, or None.")
         self.name = name
         self.description = description
         self.parameters: Json = {"type": "object", "properties": {}, **parameters}
         self.function = function
-        self.approval = approval
-        self.idempotent = idempotent
-        self.exclusive = exclusive
+        self.approval: Approval = approval or marked.get("approval", False)
+        self.idempotent: bool = idempotent or marked.get("idempotent", False)
+        self.exclusive: bool = exclusive or marked.get("exclusive", False)
         self.timeout = timeout
 
     def __repr__(self) -> str:
@@ -107,3 +119,21 @@ class Tool:
         if problems:
             raise ToolError("; ".join(problems[:MAX_PROBLEMS]))
         return copy.deepcopy(arguments)  # the log's own copy must not change
+
+    def _canonical(self, arguments: Json, context: Context[Any] | None) -> Json:
+        """The arguments as the tool will take them: converted, and with defaults filled in."""
+        return self._with_defaults(arguments)
+
+    def _with_defaults(self, arguments: Json) -> Json:
+        listed = self.parameters["properties"].items()
+        defaults = {k: s["default"] for k, s in listed if isinstance(s, dict) and "default" in s}
+        return copy.deepcopy(defaults | arguments)
+
+    def _same(self, first: Json, second: Json) -> bool:
+        """Both forms are compared, since a default such as the time differs on each conversion."""
+        if self._with_defaults(first) == self._with_defaults(second):
+            return True
+        try:
+            return self._canonical(first, None) == self._canonical(second, None)
+        except Exception:  # a user's validator, which needs a context or rejects an old call
+            return False

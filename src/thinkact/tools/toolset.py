@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from typing import Any
 
-from thinkact.tools.function import OPTIONS, FunctionTool
-from thinkact.tools.tool import Tool
+from thinkact.tools.function import FunctionTool
+from thinkact.tools.tool import OPTIONS, Tool
 
 
-def marked_methods(owner: object) -> list[Tool]:
+def marked_methods(owner: Any) -> list[Tool]:
     """An object's `@tool` methods in the order written, found without running a property."""
     names = dict.fromkeys(name for kind in reversed(type(owner).__mro__) for name in vars(kind))
     found: list[Tool] = []
@@ -18,7 +19,7 @@ def marked_methods(owner: object) -> list[Tool]:
         if isinstance(member, staticmethod | classmethod):
             member = member.__func__
         if callable(member) and OPTIONS in getattr(member, "__dict__", ()):
-            found.append(FunctionTool(getattr(owner, name)))
+            found.append(FunctionTool(owner if name == "__call__" else getattr(owner, name)))
     return found
 
 

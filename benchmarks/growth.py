@@ -1,0 +1,141 @@
+"""Whether anything costs more as threads grow long, or many. Usage: python benchmarks/growth.py
+
+Times are process CPU. It needs Linux, and starts the scripted server of the framework benchmark.
+"""
+
+import asyncio
+import gc
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+
+from thinkact import Agent, Limits, connect
+from thinkact.journal import open_journal
+from thinkact.models import Completion, WireCall
+
+STEPS = 2000
+moments = []
+
+
+async def add(a: int, b: int) -> str:
+    """Add two integers."""
+    moments.append(time.process_time())
+    return f"{a + b}" + " lorem ipsum dolor sit amet" * 38
+
+
+class Adding:
+    """A model in the process, so that no bytes are sent. It keeps nothing."""
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    async def stream(self, request):
+        seen = len(request.messages) // 2
+        if seen < self.steps:
+            yield Completion((WireCall("add", f'{{"a": {seen}, "b": 1}}', f"c{seen}"),))
+        else:
+            yield "done"
+
+
+async def step_costs(model, journal=None):
+    """Milliseconds a step, over steps 100 to 300 and over the last 200."""
+    moments.clear()
+    async with Agent(model, tools=[add], journal=journal, limits=Limits(steps=None)) as agent:
+        await agent.arun("Add the numbers.", thread="long")
+    return (moments[300] - moments[100]) * 5, (moments[-1] - moments[-201]) * 5
+
+
+async def cost_of_bytes(url, size):
+    """Milliseconds for a bare client to send a ready body of this size."""
+    body = b'{"model": "steps-0", "stream": true, "messages": [], "pad": "%s"}' % (b"x" * size)
+
+    async def slices():
+        for start in range(0, len(body), 2**20):
+            yield memoryview(body)[start : start + 2**20]
+
+    async with aiohttp.ClientSession() as http:
+        start = time.process_time()
+        for _ in range(200):
+            async with http.post(f"{url}/chat/completions", data=slices()) as response:
+                await response.read()
+        return (time.process_time() - start) * 5
+
+
+def timed(work):
+    start = time.process_time()
+    value = work()
+    return value, (time.process_time() - start) * 1000
+
+
+async def long_threads(folder, url):
+    for name, model, journal in [
+        ("the engine alone", Adding(STEPS), None),
+        ("with SQLite", Adding(STEPS), folder / "steps.db"),
+        ("over HTTP", connect(f"compatible:steps-{STEPS}", base_url=url), None),
+    ]:
+        early, late = await step_costs(model, journal)
+        print(f"A step, {name}: {early:.2f} ms near step 200, {late:.2f} ms near step {STEPS}")
+    early, late = [await cost_of_bytes(url, steps * 1200) for steps in (200, STEPS - 100)]
+    print(f"Only sending as many bytes: {early:.2f} ms, {late:.2f} ms")
+
+    agent = Agent(Adding(3333), tools=[add], limits=Limits(steps=None))
+    reader = agent.replace(journal=folder / "open.db")
+    reader.threads.add((await agent.arun("Add.")).thread.fork(id="long"))
+    thread, cost = timed(lambda: reader.threads.get("long"))
+    print(f"Opening a thread of {len(thread.events):,} events: {cost:.0f} ms")
+
+
+def many_threads(folder):
+    journal = open_journal(folder / "many.db")
+    agent = Agent(Adding(0), journal=journal)
+    agent.run("Hello", thread="first")
+    head, _ = journal.read("first")
+    with journal._database.write() as db:  # 100,000 durable commits would take minutes
+        rows = [
+            (f"t{n}", f"u{n % 1000}", "answered" if n % 1000 else "waiting", n, head.summary)
+            for n in range(99_999)
+        ]
+        db.executemany("INSERT INTO journal_threads VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+    for options in ({"limit": 50}, {"status": "waiting"}, {"user": "u7"}, {}):
+        found, cost = timed(lambda options=options: agent.threads.list(**options))
+        print(f"Among 100,000 threads, list({options}) gives {len(found):,}: {cost:.1f} ms")
+
+
+async def many_runs(folder):
+    def resident():
+        gc.collect()
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return pages * resource.getpagesize() / 2**20
+
+    for name, journal in [("unnamed", None), ("journalled", folder / "runs.db")]:
+        agent, sizes = Agent(Adding(1), tools=[add], journal=journal), []
+        for run in range(1, 10_001):
+            await agent.arun("Add the numbers.")
+            moments.clear()
+            if run in (2000, 10_000):
+                sizes.append(resident())
+        print(f"Memory after 2,000 and 10,000 {name} runs: {sizes[0]:.1f}, {sizes[1]:.1f} MiB")
+
+
+def main():
+    command = [sys.executable, Path(__file__).parent / "frameworks" / "server.py"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdout=subprocess.PIPE) as server,
+    ):
+        try:
+            url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+            asyncio.run(many_runs(Path(folder)))  # first, while no freed memory can hide growth
+            asyncio.run(long_threads(Path(folder), url))
+            many_threads(Path(folder))
+        finally:
+            server.kill()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""A callable's parameters as a JSON Schema, and the way back from JSON to Python values."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import re
+import types
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any
+from weakref import WeakKeyDictionary
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+
+from thinkact.core.errors import ToolError, UsageError
+from thinkact.core.messages import Json
+from thinkact.tools.context import Context
+from thinkact.tools.schema import describe_errors, portable_schema
+
+
+def layers(function: Any) -> list[Any]:
+    """A callable, then whatever each partial in it wraps."""
+    inner = layers(function.func) if isinstance(function, functools.partial) else []
+    return [function, *inner]
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        *partials, origin = layers(function)
+        self.name: str = getattr(origin, "__name__", type(origin).__name__)
+        body = origin if hasattr(origin, "__name__") else type(origin).__call__
+        self.description, notes = _read_docstring(body if body.__doc__ else origin)
+        # Values fixed by a partial are the programmer's, and not for the model to override.
+        self._fixed = {name for partial in partials for name in partial.keywords}
+        self._context: list[str] = []
+        self._names: dict[str, str] = {}
+        self._made_defaults: set[str] = set()
+        fields: dict[str, Any] = {}
+        config = ConfigDict(extra="forbid")
+        for name, parameter in _parameters(function, self.name).items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                config["extra"] = "allow"
+            elif name not in self._fixed and parameter.kind is not parameter.VAR_POSITIONAL:
+                hint = _resolve(parameter, body, self.name)
+                if _is_context(hint):
+                    self._context.append(name)
+                    continue
+                # Aliases keep names like `json` or `_id` clear of pydantic's own.
+                self._names[field := f"field{len(fields)}"] = name
+                note = Field(description=notes[name]) if name in notes else None
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[field] = (Annotated[hint, note, Field(alias=name)], default)
+                if default is ... or isinstance(default, FieldInfo):
+                    self._made_defaults.add(field)
+        try:
+            self._model = create_model(self.name, __config__=config, **fields)
+            self.schema = portable_schema(self._model.model_json_schema())
+        except PydanticUserError as error:
+            raise UsageError(
+                f"A parameter of {self.name} has a type with no JSON Schema. Use plain types, "
+                "dataclasses or pydantic models, and pass other objects through `deps` and a "
+                f"`Context` parameter. ({error.message.partition('. ')[0]})"
+            ) from error
+        self.schema.pop("additionalProperties", None)  # enforced here; in a prompt it is noise
+
+    def bind(self, arguments: Json, context: Context[Any]) -> Json:
+        """A plain default is left to Python, as pydantic would pass a copy of it."""
+        values = self._validate(arguments, context)
+        passed = values.model_fields_set | self._made_defaults
+        named = {name: getattr(values, key) for key, name in self._names.items() if key in passed}
+        extra = {k: v for k, v in (values.model_extra or {}).items() if k not in self._fixed}
+        return extra | named | dict.fromkeys(self._context, context)
+
+    def canonical(self, arguments: Json, context: Context[Any] | None) -> Json:
+        values = self._validate(arguments, context)
+        return values.model_dump(mode="json", by_alias=True, fallback=repr, warnings=False)
+
+    def _validate(self, arguments: Json, context: Context[Any] | None) -> BaseModel:
+        try:
+            # From JSON, since strict types accept a date or an enum only there.
+            values: BaseModel = self._model.model_validate_json(
+                json.dumps(arguments), context=context
+            )
+        except ValidationError as error:
+            raise ToolError(describe_errors(error)) from error
+        return values
+
+
+_signatures: WeakKeyDictionary[object, dict[type, Signature]] = WeakKeyDictionary()
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    """Remembered, as it takes a millisecond and a server may build an agent for each request."""
+    plain = getattr(function, "__func__", function)
+    if not isinstance(plain, types.FunctionType):
+        return Signature(function)
+    forms = _signatures.setdefault(plain, {})  # bound and unbound differ by `self`
+    if type(function) not in forms:
+        forms[type(function)] = Signature(function)
+    return forms[type(function)]
+
+
+def _parameters(function: Callable[..., Any], name: str) -> dict[str, inspect.Parameter]:
+    try:
+        parameters = dict(inspect.signature(function).parameters)
+    except ValueError as error:
+        raise UsageError(f"{name} has no signature. Wrap it in a function of your own.") from error
+    for parameter in parameters.values():
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            raise UsageError(f"{name} must take {parameter.name!r} by keyword to be a tool.")
+    return parameters
+
+
+def _read_docstring(owner: object) -> tuple[str, dict[str, str]]:
+    """The description, with sections such as Returns and Notes; and each parameter's."""
+    doc = docstring_parser.parse(inspect.getdoc(owner) or "")
+    sections = [
+        f"{section.args[0].capitalize()}: {section.description}"
+        for section in doc.meta
+        if section.description and section not in (*doc.params, *doc.raises)
+    ]
+    notes = {
+        name.strip(): note.description
+        for note in doc.params
+        for name in note.arg_name.split(",")
+        if note.description
+    }
+    return "\n".join([(doc.description or "").strip(), *sections]).strip(), notes
+
+
+def _resolve(parameter: inspect.Parameter, body: Any, owner: str) -> Any:
+    """One hint at a time, since the return type and that of `deps` need not be importable."""
+    hint = Any if parameter.annotation is parameter.empty else parameter.annotation
+    if isinstance(hint, str):
+        hint = re.sub(r"\bContext\[.*\]", "Context", hint)
+    elif _is_context(hint):
+        return hint
+    module = getattr(inspect.unwrap(body), "__globals__", {})
+    holder = types.SimpleNamespace(__annotations__={"hint": hint})
+    try:
+        try:
+            return typing.get_type_hints(holder, module, include_extras=True)["hint"]
+        except NameError:
+            return typing.get_type_hints(holder, module, _locals_in(module), True)["hint"]
+    except Exception as error:
+        raise UsageError(
+            f"Cannot read the type of {owner}'s parameter {parameter.name!r}: {error}. "
+            "Define or import the types that it names at the top of its module."
+        ) from error
+
+
+def _locals_in(module: Json) -> Json:
+    """A type may be defined in the function that is building the agent."""
+    names: Json = {}
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals is module:
+            names = dict(frame.f_locals) | names
+    return names
+
+
+def _is_context(hint: Any) -> bool:
+    origin = typing.get_origin(hint)
+    if origin in (Annotated, typing.Union, types.UnionType):
+        return any(map(_is_context, typing.get_args(hint)))
+    return (origin or hint) is Context
