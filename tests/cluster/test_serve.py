@@ -82,6 +82,7 @@ def site(tmp_path, postgres_url, temporal_address):
         yield Site(tmp_path, postgres_url, temporal_address, stack)
 
 
+@pytest.mark.slow
 def test_a_server_leaves_its_runs_to_a_worker(site):
     worker, client = site.worker(), site.server()
     waiting = client.chat("refund refund").json()

@@ -112,6 +112,7 @@ async def test_a_paused_thread_holds_no_worker_and_each_decision_is_acted_on(clu
     assert ((await client.aresult("t")).answer, paid) == ("Paid", [1, 2])
 
 
+@pytest.mark.slow
 async def test_a_decision_that_arrives_as_the_workflow_ends_is_not_missed(cluster):
     pay, paid = payments(approval=True)
     events = asyncio.Queue()

@@ -138,12 +138,15 @@ class Postgres(Server):
             return False
         return True
 
-    def new_database(self):
+    def execute(self, statement):
         import psycopg
 
-        name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self.url, autocommit=True) as db:
-            db.execute(f"CREATE DATABASE {name}")
+            db.execute(statement)
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
         return f"{self.url.rpartition('/')[0]}/{name}"
 
 
@@ -203,7 +206,10 @@ def shared(kind):
 @pytest.fixture
 def postgres_url():
     """A new, empty database, in which pgvector can be created."""
-    return shared(Postgres).new_database()
+    url = shared(Postgres).new_database()
+    yield url
+    # Now, as its hundreds of files are far slower to delete once they have reached the disk.
+    shared(Postgres).execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 @pytest.fixture
