@@ -149,7 +149,7 @@ def test_a_write_that_races_a_take_over_is_refused(postgres_url):
             taking_over.execute("UPDATE journal_claims SET token = 'new'")
             writing = pool.submit(journal.append, "t", "old", 0, ["1"], HEAD)
             until(lambda: writing.done() or taking_over.execute(blocked).rowcount)
-        assert (type(writing.exception()), journal.read("t")) == (ThreadBusy, None)
+        assert (isinstance(writing.exception(), ThreadBusy), journal.read("t")) == (True, None)
 
 
 def test_many_can_make_and_upgrade_the_schema_at_once(postgres_url):

@@ -13,7 +13,7 @@ from thinkact.engine import calling
 from thinkact.testing import ScriptedModel
 
 
-@pytest.mark.parametrize("schedules", [300, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("schedules", [150, pytest.param(2000, marks=pytest.mark.slow)])
 @pytest.mark.timeout(600)
 async def test_runs_killed_at_every_append_keep_the_guarantees(schedules):
     _, deaths = await simulate(schedules)

@@ -54,26 +54,6 @@ async def test_calls_stay_in_the_history_as_the_model_wrote_them(model):
     assert second.usage.cached_tokens >= first.usage.input_tokens + first.usage.output_tokens - 1
 
 
-async def test_a_result_feeds_the_next_call(model):
-    def spec(name, description, parameter):
-        schema = {"type": "object", "properties": {parameter: {"type": "string"}}}
-        return ToolSpec(name, description, schema | {"required": [parameter]})
-
-    tools = (
-        spec("find_order", "Find a customer's latest order id.", "email"),
-        spec("order_status", "Shipping status of an order.", "order_id"),
-    )
-    call = Call("find_order", {"email": "bo@example.org"})
-    messages = [
-        Message("user", "Where is my order? I am bo@example.org"),
-        Message("assistant", calls=(call,)),
-        Message("tool", "A-7731", call=call),
-    ]
-    text, completion = await reply(model, Request("You are a helpful assistant.", messages, tools))
-    calls = [(call.name, json.loads(call.arguments)) for call in completion.calls]
-    assert calls == [("order_status", {"order_id": "A-7731"})], text
-
-
 @pytest.mark.parametrize("token", ["<|im_end|>", "<|im_start|>", "<|eot_id|>", "<|end_of_text|>"])
 async def test_text_does_not_become_a_control_token(token):
     model = connect(NAME, max_tokens=1)

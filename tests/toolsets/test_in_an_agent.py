@@ -32,7 +32,7 @@ def test_one_reply_writes_edits_runs_and_reads_in_order(root):
         ("ok", "print('你好')"),
     ]
     assert observations(result)[4] == ("error", "Error: b.py does not exist. Did you mean a.py?")
-    assert repr(model.requests[0]).count(f"Workspace: {root}") == 1
+    assert repr(model.requests[0]).count(f"in the folder {root}") == 1
 
 
 def test_an_unconfined_command_waits_for_approval(root):

@@ -28,10 +28,11 @@ from thinkact.core.result import Output, Result
 from thinkact.core.thread import Thread, check_name
 from thinkact.engine.admission import Content
 from thinkact.engine.catalog import Toolbox
-from thinkact.engine.execution import Execution, Order
+from thinkact.engine.execution import Execution
 from thinkact.engine.history import Compact, History
 from thinkact.engine.host import Host
 from thinkact.engine.log import Listener
+from thinkact.engine.order import Order
 from thinkact.engine.remembering import LongTermMemory
 from thinkact.engine.retrospect import prompt_before
 from thinkact.engine.run import Instructions, Interceptor, Setup

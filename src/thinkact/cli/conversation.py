@@ -17,7 +17,6 @@ from thinkact.cli.text import tell
 from thinkact.cli.views import View
 from thinkact.cli.views.rows import pending_row
 from thinkact.core.pauses import Decision
-from thinkact.core.wording import say
 
 CLAIM_WAIT_SECONDS = 10.5
 
@@ -140,5 +139,4 @@ def is_interactive(options: Options) -> bool:
 
 def yes_approves(pending: Pending) -> bool:
     """Not the repeat of an interrupted call: only someone who has checked can allow that."""
-    asked = (say(language, "approve_repeat", name=pending.call.name) for language in ("en", "zh"))
-    return pending.kind == "approval" and pending.question not in asked
+    return pending.kind == "approval" and not pending.repeat

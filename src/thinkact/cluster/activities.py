@@ -18,8 +18,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from thinkact.agent.agent import Agent
 from thinkact.cluster.workflow import AGAIN, CARRY_ON, GIVE_UP
 from thinkact.core import events as ev
-from thinkact.core.errors import StaleThread, StorageError, ThinkactError, ThreadBusy
-from thinkact.core.journal import lost
+from thinkact.core.errors import ClaimLost, StaleThread, StorageError, ThinkactError, ThreadBusy
 from thinkact.core.thread import Thread
 from thinkact.engine.store import CLAIM_SECONDS
 
@@ -81,7 +80,7 @@ class Activities:
             try:
                 return await self._run(thread)
             except (ThreadBusy, StaleThread) as error:
-                if error.args == lost(thread_id).args:  # in mid-run, which may have been long
+                if isinstance(error, ClaimLost):  # in mid-run, which may have been long
                     deadline, ousted = time.monotonic() + BUSY_SECONDS, True
             running.clear()
             await asyncio.sleep(2 * TICK_SECONDS)

@@ -29,9 +29,8 @@ from thinkact.core.messages import new_id
 from thinkact.core.pauses import Decision
 from thinkact.core.result import Output, Result
 from thinkact.core.thread import Thread
-from thinkact.engine.admission import Content, _is_new
-from thinkact.engine.execution import Execution, Order
-from thinkact.engine.host import Host
+from thinkact.engine.admission import Content, is_new
+from thinkact.engine.order import Order
 from thinkact.engine.store import CLAIM_SECONDS
 
 
@@ -104,7 +103,7 @@ class Client(Generic[Output]):
 
     async def _submit(self, order: Order) -> Thread:
         agent, ticket = self._agent, new_id()
-        thread_id = Execution(agent._setup, agent._store, order, Host())._thread().id
+        thread_id = order.subject(agent._store).id
         await self._signal(thread_id, ThreadWorkflow.expect, ticket)
         try:
             thread = await self._accept(thread_id, order)
@@ -186,5 +185,5 @@ def _has(thread: Thread, order: Order) -> bool:
     return (
         order.user in (None, thread.user)
         and (order.message is None or order.request_id in state.requests)
-        and not any(_is_new(state, *item) for item in (order.decisions or {}).items())
+        and not any(is_new(state, *item) for item in (order.decisions or {}).items())
     )

@@ -55,6 +55,10 @@ class ThreadBusy(ThinkactError):
     """Another run is writing to this thread."""
 
 
+class ClaimLost(ThreadBusy):
+    """This run had the thread, and has it no longer."""
+
+
 class StaleThread(ThinkactError):
     """The journal holds events that this copy of the thread lacks."""
 

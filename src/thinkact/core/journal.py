@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from thinkact.core.errors import ThreadBusy
+from thinkact.core.errors import ClaimLost, ThreadBusy
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +80,6 @@ def busy(thread_id: str) -> ThreadBusy:
 
 
 def lost(thread_id: str) -> ThreadBusy:
-    return ThreadBusy(
+    return ClaimLost(
         f"Thread {thread_id!r} was cancelled or taken over elsewhere, so this run has stopped."
     )

@@ -129,8 +129,8 @@ def _settle(
     if spent == "seconds":
         return abandon(state, job)
     if repeated(state, job, traits) and not (job.approved or traits.idempotent or traits.external):
-        approval = Pending("approval", say(language, "approve_repeat", name=call.name), call)
-        return ev.Paused(approval, thread_id=state.id)
+        asking = say(language, "approve_repeat", name=call.name)
+        return ev.Paused(Pending("approval", asking, call, repeat=True), thread_id=state.id)
     return None
 
 

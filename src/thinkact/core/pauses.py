@@ -16,6 +16,8 @@ class Pending:
     question: str
     call: Call
     id: str = field(default_factory=new_id)
+    repeat: bool = False
+    """Whether the call repeats an interrupted one, which no blanket rule should approve."""
 
 
 @dataclass(frozen=True, slots=True)

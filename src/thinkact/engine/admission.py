@@ -30,7 +30,7 @@ async def admit(
     decided = [
         await _decided(run, *waiting[pending_id], decision)
         for pending_id, decision in decisions.items()
-        if _is_new(state, pending_id, decision)
+        if is_new(state, pending_id, decision)
     ]
     if message is None and not state.messages:
         raise UsageError(f"Thread {state.id!r} has nothing to carry on from. Give it a message.")
@@ -64,7 +64,7 @@ def _parts(message: Content) -> tuple[str, tuple[Image, ...]]:
     return text, images
 
 
-def _is_new(state: State, pending_id: str, decision: Decision) -> bool:
+def is_new(state: State, pending_id: str, decision: Decision) -> bool:
     """The same decision again is no error, so that a request can safely be sent twice."""
     verdict = _VERDICTS.get(type(decision))
     if verdict is None:

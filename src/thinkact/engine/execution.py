@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from thinkact.core import events as ev
 from thinkact.core.errors import ThinkactError, UsageError
 from thinkact.core.journal import Head, busy, lost
-from thinkact.core.pauses import Decision
 from thinkact.core.result import Result
 from thinkact.core.state import Turn
 from thinkact.core.thread import Thread, check_name
-from thinkact.engine.admission import Content, admit
+from thinkact.engine.admission import admit
 from thinkact.engine.depth import one_deeper
 from thinkact.engine.host import Host
 from thinkact.engine.log import Log
 from thinkact.engine.loop import drive
+from thinkact.engine.order import Order
 from thinkact.engine.run import Run, Setup
 from thinkact.engine.store import Claim, Store, check_current, outwait_if_cancelled
 from thinkact.tools.context import Context
@@ -28,18 +26,6 @@ from thinkact.tools.context import Context
 T = TypeVar("T")
 
 _running: dict[int, list[asyncio.Task[Any] | None]] = {}
-
-
-@dataclass(frozen=True, slots=True)
-class Order:
-    """The arguments of `run`."""
-
-    message: Content | None
-    thread: str | Thread | None
-    decisions: Mapping[str, Decision] | None
-    user: str | None
-    deps: Any
-    request_id: str | None
 
 
 class Execution:
@@ -70,7 +56,7 @@ class Execution:
         return await self._with_thread(accept)
 
     async def _with_thread(self, work: Callable[[Run], Awaitable[T]]) -> T:
-        thread = self._thread()
+        thread = self._order.subject(self._store)
         try:
             await _become_sole_run_of(thread)
             try:
@@ -83,23 +69,6 @@ class Execution:
             given = self._order.thread if isinstance(self._order.thread, Thread) else None
             error.thread = self._log.thread if self._log else given
             raise
-
-    def _thread(self) -> Thread:
-        """The thread that was given, or an empty one with the right id."""
-        order = self._order
-        if order.request_id is not None:
-            check_name(order.request_id, "request_id")
-        if order.decisions is not None and not isinstance(order.decisions, Mapping):
-            raise UsageError("`decisions` maps ids to decisions, as in {pending.id: Approve()}.")
-        if isinstance(order.thread, Thread):
-            return order.thread
-        if order.thread is None and order.message is None:
-            raise UsageError("Give a message, or the thread to carry on.")
-        if order.thread is None and order.request_id and self._store.chosen:
-            # A repeated first request must find the thread that it made.
-            named = f"{order.user or ''}\n{order.request_id}".encode(errors="replace")
-            return Thread(hashlib.sha256(named).hexdigest()[:24], user=order.user)
-        return Thread(order.thread, user=order.user)
 
     def _is_journalled(self, thread: Thread) -> bool:
         given, store = self._order.thread, self._store

@@ -190,10 +190,10 @@ class Claim:
             self._store.hold(self)
             return load(journal.read(self.thread_id))
 
+        holder = self._store.holder(self.thread_id)  # now, as it may leave while we are refused
         try:
             return await asyncio.shield(self._start(claim_and_read))
         except ThreadBusy:
-            holder = self._store.holder(self.thread_id)
             if not (holder and await outwait_if_cancelled(holder._task)):
                 raise
         return await asyncio.shield(self._start(claim_and_read))

@@ -92,6 +92,7 @@ class BaseProtocol:
         offered = (*brief.tools, *ask) if self._lists_ask_user else brief.tools
         listing = list_tools(offered, python=self._python_names)
         parts = {
+            "example": offered,
             "tools": offered,
             "call": offered,
             "answer": True,
@@ -125,7 +126,8 @@ class BaseDialect:
             prompt = fill(
                 template, tools=kit.listing, user_input=task, input=task, memory=brief.memory
             )
-        self.system = "\n\n".join(filter(None, (brief.instructions, prompt, kit.output)))
+        # What varies least comes first, as that is what a model's cache can keep.
+        self.system = "\n\n".join(filter(None, (prompt, brief.instructions, kit.output)))
         self._hidden = "memory" if protocol.places_memory else None
 
     def reader(self, transcript: Sequence[Message]) -> Reader:

@@ -153,7 +153,8 @@ class ReactProtocol(TextProtocol):
     def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
         gap = grammar.GAP
         answer = grammar.ANYTHING if brief.output is None else '" " ' + grammar.value(brief.output)
-        ends = [f'"Final Answer:" {answer}', *[f'"Request:" {grammar.ANYTHING}'] * brief.ask_user]
+        moves = [f'("Action: None" {gap})? "Final Answer:" {answer}']
+        moves += [f'"Request:" {grammar.LINE}'] * brief.ask_user
         calls = [
             f'{grammar.literal(f"Action: {tool.name}")} {gap} "Action Input: " '
             + grammar.arguments(tool)
@@ -161,11 +162,9 @@ class ReactProtocol(TextProtocol):
         ]
         # Whatever a model is apt to write must lead somewhere. One that starts "Action:" out of
         # habit would otherwise have to call a tool, and so would one that starts another line.
-        acting = f' | call ({gap} call){{0,7}} ({gap} "Observation:"?)?' if calls else ""
-        rules = [
-            f'start: ("Thought:" {grammar.LINE} {gap})? (("Action: None" {gap})? end{acting})',
-            "end: " + " | ".join(ends),
-        ]
+        rules = [f'start: ("Thought:" {grammar.LINE} {gap}){"" if calls else "?"} move']
         if calls:
+            moves.append(f'call ({gap} call){{0,7}} ({gap} "Observation:"?)?')
             rules.append("call: " + " | ".join(f"c{n}" for n in range(len(calls))))
+        rules.append("move: " + " | ".join(moves))
         return "\n".join(rules + [f"c{n}: {call}" for n, call in enumerate(calls)])

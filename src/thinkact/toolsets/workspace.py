@@ -40,7 +40,11 @@ class Workspace:
     @property
     def instructions(self) -> str:
         system = platform.system().replace("Darwin", "macOS")
-        return f"System: {system}. Workspace: {self.root} (use relative paths)."
+        # Told only to use relative paths, a small model still makes up absolute ones.
+        return (
+            f"You work on {system}, in the folder {self.root}. "
+            "Name files without the folder, and as their language requires."
+        )
 
     def show(self, path: Path) -> str:
         """The path as the model should write it."""
