@@ -88,7 +88,7 @@ def test_both_languages_have_the_same_entries_and_fields():
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_prompt_follows_the_brief(protocol):
     brief = replace(BRIEF, instructions="Be {kind}.", output=shape(城市=STR), language="zh")
-    assert system(protocol, brief).startswith("Be {kind}.")
+    assert "\n\nBe {kind}.\n\n" in system(protocol, brief)
     assert "请用中文" in system(protocol, brief)
     assert '"城市"' in system(protocol, brief)
     assert not re.search("(?i)tool|action|request|ask", system(protocol, Brief(ask_user=False)))
@@ -236,8 +236,9 @@ def test_own_wording(kind):
         correction="Oops: {problem}",
     )
     brief = replace(BRIEF, instructions="Be kind.", task="{memory}", memory="{tools}")
-    start = 'Be kind.\n\n{"a": {b}} {{c}} {memory}|{memory}|{tools}\n- get_weather(city: str'
+    start = '{"a": {b}} {{c}} {memory}|{memory}|{tools}\n- get_weather(city: str'
     assert system(protocol, brief).startswith(start)
+    assert system(protocol, brief).endswith("\n\nBe kind.")
     text = "\n".join(message.content for message in protocol.fit(brief).render(THREAD))
     assert "search said one" in text
     assert "Oops: It was empty." in text
