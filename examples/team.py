@@ -12,11 +12,11 @@ researcher = Agent(
     name="researcher", instructions="Looks up the facts about a product.", tools=[get_product]
 )
 translator = researcher.replace(
-    name="translator", instructions="Translates the given text into Chinese.", tools=[]
+    name="translator", instructions="Translates an English sentence into Chinese.", tools=[]
 )
 coordinator = researcher.replace(
     name="coordinator",
-    instructions="Get the facts from the researcher, then have the translator translate them.",
+    instructions="Ask the researcher. Then give its whole answer to the translator, and finish.",
     tools=[researcher, translator],
     ask_user=False,
 )

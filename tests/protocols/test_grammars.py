@@ -7,6 +7,7 @@ import pytest
 from support.local import TINY, gguf_file, reply
 from support.replies import BRIEF, TOOLS, read, shape
 from thinkact import Call, Message, connect
+from thinkact.core.messages import Written
 from thinkact.core.model import Profile
 from thinkact.core.protocol import Answer, Brief
 from thinkact.protocols import BracketProtocol, JsonProtocol, ReactProtocol, XmlProtocol
@@ -15,6 +16,7 @@ from thinkact.protocols.literals import read_json
 each_kind = pytest.mark.parametrize(
     "kind", [ReactProtocol, XmlProtocol, JsonProtocol, BracketProtocol]
 )
+ZIG = '{"verdict": "zig"}'
 ABLE = Profile(grammar=True)
 VERDICT = shape(verdict={"enum": ["zig", "zag"]}) | {"additionalProperties": False}
 
@@ -55,7 +57,7 @@ async def test_each_move_of_a_grammar_is_read_as_that_move(kind, model):
             continue
         outcome = read(protocol, text, brief=brief)[0].outcome
         if isinstance(outcome, Answer):
-            assert read_json(outcome.text)["verdict"] in ("zig", "zag")
+            assert read_json(outcome.text)["verdict"] in ("zig", "zag"), text
             seen.add("answer")
         else:
             seen.add(outcome[0].name)
@@ -80,11 +82,14 @@ async def test_a_whole_grammar_lets_the_model_choose(kind, calls, model):
     protocol = kind(grammar=True)
     brief = Brief(tools=TOOLS, output=VERDICT, profile=ABLE)
     dialect = protocol.fit(brief)
-    example = Message("assistant", "" if calls else '{"verdict": "zig"}', calls)
+    move = 'Action: add\nAction Input: {"a": 7, "b": 8}' if calls else f"Final Answer: {ZIG}"
+    in_react = Written("react", f"Thought: Again.\n{move}")  # whose grammar requires a thought
+    example = Message("assistant", "" if calls else ZIG, calls, written=in_react)
     messages = dialect.render([Message("user", "Again"), example] * 4 + [Message("user", "Again")])
     text, _ = await reply(model, replace(dialect.request(messages, last=False), system="Repeat."))
     outcome = read(protocol, text, brief=brief)[0].outcome
     if calls:
+        assert isinstance(outcome, tuple), text
         assert outcome[0].name == "add"
     else:
         assert "verdict" in read_json(outcome.text)

@@ -17,6 +17,8 @@ from thinkact.core.wording import say
 
 Status = Literal["unfinished", "waiting", "answered", "limit", "failed", "cancelled"]
 
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
+
 
 @dataclass(slots=True, eq=False)
 class Job:
@@ -262,7 +264,7 @@ class State:
             self.messages.append(
                 Message("tool", text, call=call, failed=failed, images=result.images)
             )
-            step.append((call.name, json.dumps(call.arguments, sort_keys=True), result.output))
+            step.append((call.name, _sorted_json(call.arguments), result.output))
         self.turn.note_step(hash(frozenset(step)))
         self.messages += self.held
         self.results, self.jobs, self.held = list(self.jobs.values()), {}, []

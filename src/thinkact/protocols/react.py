@@ -151,20 +151,18 @@ class ReactProtocol(TextProtocol):
         return "\n".join(lines)
 
     def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
+        """Allows `Action: None`, or a model that starts that line from habit must call a tool.
+
+        Allows one call only: offered more, a model that runs on is steered into repeating it.
+        """
         gap = grammar.GAP
-        answer = grammar.ANYTHING if brief.output is None else '" " ' + grammar.value(brief.output)
-        moves = [f'("Action: None" {gap})? "Final Answer:" {answer}']
-        moves += [f'"Request:" {grammar.LINE}'] * brief.ask_user
-        calls = [
-            f'{grammar.literal(f"Action: {tool.name}")} {gap} "Action Input: " '
-            + grammar.arguments(tool)
-            for tool in tools
-        ]
-        # Whatever a model is apt to write must lead somewhere. One that starts "Action:" out of
-        # habit would otherwise have to call a tool, and so would one that starts another line.
-        rules = [f'start: ("Thought:" {grammar.LINE} {gap}){"" if calls else "?"} move']
-        if calls:
-            moves.append(f'call ({gap} call){{0,7}} ({gap} "Observation:"?)?')
-            rules.append("call: " + " | ".join(f"c{n}" for n in range(len(calls))))
-        rules.append("move: " + " | ".join(moves))
-        return "\n".join(rules + [f"c{n}: {call}" for n, call in enumerate(calls)])
+
+        def call(tool: ToolSpec) -> str:
+            action = grammar.literal(f"Action: {tool.name}")
+            return f'{action} {gap} "Action Input: " {grammar.arguments(tool)}'
+
+        text = grammar.ANYTHING if brief.output is None else '" " ' + grammar.value(brief.output)
+        ends = [f'"Final Answer:" {text}', *[f'"Request:" {grammar.LINE}'] * brief.ask_user]
+        answer, *ask = (f'("Action: None" {gap})? {end}' for end in ends)
+        start = f'("Thought:" {grammar.LINE} {gap}){"" if tools else "?"} move'
+        return grammar.lark(start, answer, tools, call, *ask)
