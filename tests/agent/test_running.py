@@ -8,7 +8,18 @@ import threading
 import pytest
 
 from support.agents import call, get_weather, scripted, types
-from thinkact import Agent, Image, Limits, ModelError, ThinkactError, Thread, Usage, UsageError
+from support.provider import MockProvider, error
+from thinkact import (
+    Agent,
+    Image,
+    Limits,
+    ModelError,
+    ThinkactError,
+    Thread,
+    ToolsUnsupported,
+    Usage,
+    UsageError,
+)
 from thinkact.models import Completion, Reasoning, Restart
 from thinkact.testing import ScriptedModel
 
@@ -258,3 +269,15 @@ assert not {"xllamacpp", "rich", "typer", "prompt_toolkit"} & sys.modules.keys()
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, "A\n", "")
     assert scripted("C", journal=tmp_path / "j.db").run(thread="t").answer == "C"
+
+
+def test_auto_moves_to_react_with_one_warning_when_the_server_has_no_tools(caplog):
+    refusal = error(400, "library/gemma:2b does not support tools")
+    replies = ["Action: get_weather\nAction Input: Oslo", "Final Answer: Sunny", "Hello"]
+    with MockProvider(refusal, *replies, refusal) as provider:
+        agent = Agent(provider.connect("ollama:gemma:2b"), tools=[get_weather])
+        assert [agent.run("Weather?").answer, agent.run("Hi").answer] == ["Sunny", "Hello"]
+        with pytest.raises(ToolsUnsupported):
+            agent.replace(protocol="native").run("Hi")
+    assert ["tools" in sent.body for sent in provider.requests] == [True, False, False, False, True]
+    assert caplog.text.count("no native tool calling") == 1
