@@ -66,6 +66,7 @@ def test_a_file_that_is_not_named_starts_nothing(command, servers):
     assert not (command.folder / "log").exists()
 
 
+@pytest.mark.slow
 def test_a_servers_question_is_asked_in_the_terminal(command, servers):
     command.provider.add(Reply(calls=[("ask", {})]), "Done.")
     terminal = Terminal(command, "run", "Go", *servers)

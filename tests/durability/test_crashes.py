@@ -94,6 +94,7 @@ def effects(folder, thread):
     return Counter(path.read_text().split() if path.exists() else [])
 
 
+@pytest.mark.slow
 def test_real_processes_killed_at_every_moment_share_one_file(tmp_path):
     """The moments: five appends, two requests and two effects."""
     threads = [f"t{n}" for n in range(9)]

@@ -77,6 +77,7 @@ def large_files(folder):
     return sorted(p.name for p in folder.rglob("*") if p.is_file() and p.stat().st_size > 5e6)
 
 
+@pytest.mark.slow
 async def test_the_default_is_the_ready_file_and_then_needs_no_network(hub, tiny, capfd):
     hub.repos[READY] = {"SmolLM3-Q8_0.gguf": b"no", "SmolLM3-Q4_K_M.gguf": tiny}
     assert "Paris" in await ask("local")
@@ -92,6 +93,7 @@ async def test_the_default_is_the_ready_file_and_then_needs_no_network(hub, tiny
     assert (hub.requests, capfd.readouterr()) == ([], ("", ""))
 
 
+@pytest.mark.slow
 def test_an_interrupted_conversion_leaves_only_the_download(hub, published, tmp_path):
     hub.repos[SMOLLM3] = published  # the ready file cannot be had
     with start("local") as process:

@@ -418,6 +418,7 @@ def test_a_phone_asks_for_the_key_under_a_prefix(visit, serve):
     expect(page.get_by_role("button", name="Threads")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_a_manager_approves_what_the_customer_cannot(visit, serve):
     made = []
     agent = Agent(GatedModel([Call("refund", {"order": 7}), "Done."]), tools=[refund_tool(made)])
