@@ -13,8 +13,9 @@ from contextlib import suppress
 from typing import Any
 
 from thinkact.agent.streaming import Start
+from thinkact.core.errands import Errand
 from thinkact.core.events import Delta, Event
-from thinkact.engine.host import Errand, Host
+from thinkact.engine.host import Host
 
 EXIT_SECONDS = 5.0
 

@@ -10,9 +10,9 @@ from typing import Any
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import Json
 from thinkact.core.state import Job
+from thinkact.core.terms import query_terms, terms_of
 from thinkact.engine.catalog import CALL_TOOL, RunTool
 from thinkact.engine.run import Run
-from thinkact.memory.terms import query_terms, terms_of
 from thinkact.protocols.listing import list_tools
 from thinkact.tools.context import Context
 from thinkact.tools.tool import Tool

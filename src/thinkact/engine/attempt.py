@@ -13,13 +13,13 @@ from dataclasses import replace
 from typing import Any
 
 from thinkact.core import events as ev
+from thinkact.core.errands import in_new_thread
 from thinkact.core.errors import OutcomeUnknown, ThinkactError, ToolError
 from thinkact.core.messages import Call, Json
 from thinkact.core.pauses import Pending
 from thinkact.core.state import Job
 from thinkact.core.wording import say
 from thinkact.engine.catalog import Parked, RunTool
-from thinkact.engine.host import in_new_thread
 from thinkact.engine.run import Run
 from thinkact.tools.context import ApprovalNeeded
 from thinkact.tools.observation import Observation, observe

@@ -11,12 +11,12 @@ from thinkact.core.errors import ToolError
 from thinkact.core.events import StoredEvent
 from thinkact.core.language import Language, language_of
 from thinkact.core.messages import Message
+from thinkact.core.terms import required_terms
 from thinkact.memory.briefing import brief, gather
 from thinkact.memory.embedding import Embedder
 from thinkact.memory.entry import FACT, Entry, fact_id, storable
 from thinkact.memory.search import mentioning, search
 from thinkact.memory.store import Store, Vector
-from thinkact.memory.terms import required_terms
 from thinkact.memory.turns import MESSAGE_CHARACTERS, turns_in
 from thinkact.tools.context import Context
 from thinkact.tools.function import tool

@@ -10,10 +10,10 @@ from datetime import date, datetime, timedelta
 
 from thinkact.core.language import Language, estimate_tokens
 from thinkact.core.messages import Message
+from thinkact.core.terms import query_terms
 from thinkact.memory.entry import FACT, Entry, clip, local_time
 from thinkact.memory.search import search
 from thinkact.memory.store import Store, Vector
-from thinkact.memory.terms import query_terms
 from thinkact.memory.turns import account, describe
 
 RELEVANT = 6

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from thinkact.core.terms import query_terms, required_terms, terms_of, token
 from thinkact.memory.entry import Entry
 from thinkact.memory.store import Store, Vector
-from thinkact.memory.terms import query_terms, required_terms, terms_of, token
 
 CANDIDATES = 100
 COMMON = 10_000

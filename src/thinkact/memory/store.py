@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from thinkact.core.terms import terms_of, token
 from thinkact.memory.entry import Entry, Stats
-from thinkact.memory.terms import terms_of, token
 
 Sql = Callable[..., list[Any]]
 """Runs a statement that has a `?` for each further argument, and gives its rows."""

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import pydantic_monty as monty
 
-from thinkact.engine.host import in_new_thread
+from thinkact.core.errands import in_new_thread
 
 T = TypeVar("T")
 
@@ -114,8 +114,7 @@ class Interpreter:
                 except monty.MontyError as error:
                     raise BlockFailed(str(error)) from error
 
-        result: T = await in_new_thread(alone)
-        return result
+        return await in_new_thread(alone)
 
 
 def _named(name: str) -> Callable[[], None]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import importlib.util
 import threading
 from collections.abc import AsyncGenerator
-from concurrent.futures import Future
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from thinkact.core.errands import in_new_thread
 from thinkact.core.errors import UsageError, needs_extra
 from thinkact.core.messages import Json
 from thinkact.core.model import Model, Piece, Profile, Request
@@ -75,19 +74,8 @@ class LocalModel:
 
     async def _load_in_thread(self) -> Loaded:
         abandoned = threading.Event()
-        outcome: Future[Loaded] = Future()
-
-        def work() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(self._load(abandoned))
-                except BaseException as error:
-                    outcome.set_exception(error)
-
-        # Not an executor's thread: the process would wait for that at exit.
-        threading.Thread(target=work, name="thinkact-load", daemon=True).start()
         try:
-            return await asyncio.wrap_future(outcome)
+            return await in_new_thread(lambda: self._load(abandoned))
         finally:
             abandoned.set()  # if this run was cancelled, the next that waits takes over
 
