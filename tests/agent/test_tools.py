@@ -3,13 +3,14 @@ import contextvars
 import datetime
 import enum
 import functools
+import json
 import socket
 import sqlite3
 import sys
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pytest
 from pydantic import BaseModel, Field
@@ -94,6 +95,65 @@ def test_arguments_arrive_as_the_declared_types():
     agent.run("Hi", thread="t", user="li", deps="db")
     customer = Customer(name="李雷", born=datetime.date(1990, 5, 1))
     assert got == [customer, [Item("茶", Size.LARGE)], 2, "db", "li", "t"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"json": "a", "_n": 1},
+        {"flag": "yes", "share": 2, "_n": "7", "json": "北京", "note": "x"},
+        {"json": 1, "_n": 1.5, "share": "much", "flag": 3},
+        {"colour": "red", "flag": None},
+        {"json": "\ud800", "_n": 10**30},
+    ],
+)
+def test_plain_parameters_are_treated_as_any_others(arguments):
+    """`Annotated` means nothing here, but takes the second tool through the whole of pydantic."""
+
+    def outcome(number):
+        def f(json: str, _n: number, share: float = 0.5, flag: bool = False, note: str = None):  # noqa: RUF013
+            """Does it.
+
+            Args:
+                share: Of the whole.
+            """
+            return repr([json, _n, share, flag, note])
+
+        seen = []
+        watched = tool(approval=lambda call, _: seen.append(repr(call.arguments)))(f)
+        agent = scripted(call("f", **arguments), "ok", tools=[watched])
+        agent.run("Go")
+        return json.dumps(spec_of(f).parameters), told(agent), seen
+
+    assert outcome(int) == outcome(Annotated[int, None])
+
+
+class Folder(TypedDict):
+    """A folder."""
+
+    name: Annotated[str, Field(min_length=1)]
+    inside: NotRequired[list["Folder"]]
+
+
+class Filter(TypedDict, total=False):
+    under: Folder | None
+
+
+def test_a_typed_dict_serves_as_a_parameter_and_as_the_output():
+    def find(filters: dict[str, Filter]):
+        return filters
+
+    tree = {"name": "a", "inside": [{"name": "b"}]}
+    good, bad = {"x": {"under": tree}, "y": {}}, {"x": {"under": tree | {"inside": [{"name": ""}]}}}
+    replies = [call("find", filters=good), call("find", filters=bad), json.dumps([tree])]
+    agent = scripted(*replies, tools=[find], output=list[Folder])
+    assert agent.run("Go").output == [tree]
+    assert json.loads(told(agent)[0]) == good
+    assert "filters.x.under.inside.0.name: String should have at least 1" in told(agent)[1]
+    described = spec_of(find).parameters["properties"]["filters"]["additionalProperties"]
+    folder = described["properties"]["under"]["anyOf"][0]
+    assert (folder["description"], folder["required"]) == ("A folder.", ["name"])
+    assert "required" not in described
 
 
 def test_methods_objects_partials_and_toolsets():

@@ -6,18 +6,21 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import ValidationError
 
 from thinkact.core.errors import UsageError
 from thinkact.protocols.literals import read_json
 from thinkact.tools.context import Context
 from thinkact.tools.schema import describe_errors, portable_schema
+from thinkact.tools.typed_dicts import for_pydantic
 
 
 class OutputType:
     def __init__(self, kind: Any) -> None:
+        from pydantic import PydanticUserError, TypeAdapter  # slow to import
+
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            self._adapter: TypeAdapter[Any] = TypeAdapter(for_pydantic(kind))
             self.schema = portable_schema(self._adapter.json_schema())
         except PydanticUserError as error:
             raise UsageError(

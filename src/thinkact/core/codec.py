@@ -6,13 +6,16 @@ import dataclasses
 import functools
 import json
 import typing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ValidationError
 
 from thinkact.core.errors import StorageError
 from thinkact.core.events import StoredEvent
 from thinkact.core.messages import Json
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 FORMAT = 1
 """On every record, since one journal outlives many releases."""
@@ -51,6 +54,8 @@ def to_record(event: StoredEvent, thread_id: str) -> Json:
 
 @functools.cache
 def adapter(kind: Any) -> TypeAdapter[Any]:
+    from pydantic import TypeAdapter  # slow to import, and needed only to read
+
     return TypeAdapter(kind)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -129,6 +128,8 @@ def _split(model: str) -> tuple[str, str]:
     kind, known = kind.strip().lower(), ["local", *PROVIDERS]
     if kind in known:
         return kind, name.strip()
+    import difflib
+
     nearest = [each for each in known if kind.startswith(each)]
     nearest += difflib.get_close_matches(kind, known, n=1)
     guess = ""

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import functools
 import inspect
-import json
 import re
 import types
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from weakref import WeakKeyDictionary
 
-import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.fields import FieldInfo
+from pydantic_core import ValidationError
 
 from thinkact.core.errors import ToolError, UsageError
 from thinkact.core.messages import Json
 from thinkact.tools.context import Context
-from thinkact.tools.schema import describe_errors, portable_schema
+from thinkact.tools.plain_form import Parameter, PlainForm
+from thinkact.tools.schema import describe_errors
+
+if TYPE_CHECKING:
+    from thinkact.tools.model_form import ModelForm
 
 
 def layers(function: Any) -> list[Any]:
@@ -37,57 +38,42 @@ class Signature:
         # Values fixed by a partial are the programmer's, and not for the model to override.
         self._fixed = {name for partial in partials for name in partial.keywords}
         self._context: list[str] = []
-        self._names: dict[str, str] = {}
-        self._made_defaults: set[str] = set()
-        fields: dict[str, Any] = {}
-        config = ConfigDict(extra="forbid")
+        shown, takes_more = [], False
         for name, parameter in _parameters(function, self.name).items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                config["extra"] = "allow"
+                takes_more = True
             elif name not in self._fixed and parameter.kind is not parameter.VAR_POSITIONAL:
                 hint = _resolve(parameter, body, self.name)
+                default = ... if parameter.default is parameter.empty else parameter.default
                 if _is_context(hint):
                     self._context.append(name)
-                    continue
-                # Aliases keep names like `json` or `_id` clear of pydantic's own.
-                self._names[field := f"field{len(fields)}"] = name
-                note = Field(description=notes[name]) if name in notes else None
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[field] = (Annotated[hint, note, Field(alias=name)], default)
-                if default is ... or isinstance(default, FieldInfo):
-                    self._made_defaults.add(field)
-        try:
-            self._model = create_model(self.name, __config__=config, **fields)
-            self.schema = portable_schema(self._model.model_json_schema())
-        except PydanticUserError as error:
-            raise UsageError(
-                f"A parameter of {self.name} has a type with no JSON Schema. Use plain types, "
-                "dataclasses or pydantic models, and pass other objects through `deps` and a "
-                f"`Context` parameter. ({error.message.partition('. ')[0]})"
-            ) from error
-        self.schema.pop("additionalProperties", None)  # enforced here; in a prompt it is noise
+                else:
+                    shown.append(Parameter(name, hint, default, notes.get(name)))
+        self._form = _form_of(self.name, shown, takes_more)
+        self.schema = self._form.schema
 
     def bind(self, arguments: Json, context: Context[Any]) -> Json:
-        """A plain default is left to Python, as pydantic would pass a copy of it."""
-        values = self._validate(arguments, context)
-        passed = values.model_fields_set | self._made_defaults
-        named = {name: getattr(values, key) for key, name in self._names.items() if key in passed}
-        extra = {k: v for k, v in (values.model_extra or {}).items() if k not in self._fixed}
-        return extra | named | dict.fromkeys(self._context, context)
-
-    def canonical(self, arguments: Json, context: Context[Any] | None) -> Json:
-        values = self._validate(arguments, context)
-        return values.model_dump(mode="json", by_alias=True, fallback=repr, warnings=False)
-
-    def _validate(self, arguments: Json, context: Context[Any] | None) -> BaseModel:
         try:
-            # From JSON, since strict types accept a date or an enum only there.
-            values: BaseModel = self._model.model_validate_json(
-                json.dumps(arguments), context=context
-            )
+            values = self._form.values(arguments, context)
         except ValidationError as error:
             raise ToolError(describe_errors(error)) from error
-        return values
+        for name in self._fixed:
+            values.pop(name, None)
+        return values | dict.fromkeys(self._context, context)
+
+    def canonical(self, arguments: Json, context: Context[Any] | None) -> Json:
+        try:
+            return self._form.canonical(arguments, context)
+        except ValidationError as error:
+            raise ToolError(describe_errors(error)) from error
+
+
+def _form_of(owner: str, parameters: list[Parameter], takes_more: bool) -> PlainForm | ModelForm:
+    if not takes_more and all(parameter.is_plain for parameter in parameters):
+        return PlainForm(parameters)
+    from thinkact.tools.model_form import ModelForm
+
+    return ModelForm(owner, parameters, takes_more=takes_more)
 
 
 _signatures: WeakKeyDictionary[object, dict[type, Signature]] = WeakKeyDictionary()
@@ -117,6 +103,11 @@ def _parameters(function: Callable[..., Any], name: str) -> dict[str, inspect.Pa
 
 def _read_docstring(owner: object) -> tuple[str, dict[str, str]]:
     """The description, with sections such as Returns and Notes; and each parameter's."""
+    text = (inspect.getdoc(owner) or "").strip()
+    if "\n" not in text and not text.startswith((":", "@")):
+        return text, {}
+    import docstring_parser
+
     doc = docstring_parser.parse(inspect.getdoc(owner) or "")
     sections = [
         f"{section.args[0].capitalize()}: {section.description}"

@@ -1,0 +1,67 @@
+"""Parameters that are all strings, numbers and flags, as most are.
+
+Pydantic's own validator checks them, with the same schema and errors as in `ModelForm`, but
+without the rest of pydantic, which takes longer to import than all of thinkact.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pydantic_core import SchemaValidator, core_schema
+
+from thinkact.core.messages import Json
+
+_TYPES: dict[type, tuple[str, core_schema.CoreSchema]] = {
+    str: ("string", core_schema.str_schema()),
+    int: ("integer", core_schema.int_schema()),
+    float: ("number", core_schema.float_schema()),
+    bool: ("boolean", core_schema.bool_schema()),
+}
+
+
+class Parameter(NamedTuple):
+    name: str
+    hint: Any
+    default: Any
+    """`...` if there is none."""
+    note: str | None
+
+    @property
+    def is_plain(self) -> bool:
+        default = self.default
+        finite = type(default) is not float or math.isfinite(default)
+        simple = default is ... or default is None or (type(default) in _TYPES and finite)
+        return simple and type(self.hint) is type and self.hint in _TYPES
+
+
+class PlainForm:
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.schema: Json = {"properties": {p.name: _describe(p) for p in parameters}}
+        if required := [p.name for p in parameters if p.default is ...]:
+            self.schema["required"] = required
+        self.schema["type"] = "object"
+        self._defaults = {p.name: p.default for p in parameters}
+        fields = {
+            p.name: core_schema.typed_dict_field(_TYPES[p.hint][1], required=p.default is ...)
+            for p in parameters
+        }
+        self._validator = SchemaValidator(
+            core_schema.typed_dict_schema(fields, extra_behavior="forbid")
+        )
+
+    def values(self, arguments: Json, context: object) -> Json:
+        values: Json = self._validator.validate_json(json.dumps(arguments))
+        return values
+
+    def canonical(self, arguments: Json, context: object) -> Json:
+        return self._defaults | self.values(arguments, context)
+
+
+def _describe(parameter: Parameter) -> Json:
+    default = {} if parameter.default is ... else {"default": parameter.default}
+    note = {"description": parameter.note} if parameter.note else {}
+    return {**default, **note, "type": _TYPES[parameter.hint][0]}
