@@ -233,8 +233,9 @@ def test_key_files_are_refused(files, root, name):
     assert files.search_files("blue").startswith("No line matches")
 
 
-def test_a_known_key_is_hidden_wherever_it_was_copied(files, root):
-    (root / ".env").write_text(f'export A_API_KEY="{KEY}"\nTOKENIZER=bert-base-chinese\n')
+@pytest.mark.parametrize("name", [".env", ".env.local", ".envrc", "prod.env"])
+def test_a_known_key_is_hidden_wherever_it_was_copied(files, root, name):
+    (root / name).write_text(f'export A_API_KEY="{KEY}"\nTOKENIZER=bert-base-chinese\n')
     files.write_file(".env.example", f"{KEY} bert-base-chinese")
     assert files.read_file(".env.example") == "[hidden key] bert-base-chinese"
     assert files.search_files(KEY[:9]).startswith("No line matches")

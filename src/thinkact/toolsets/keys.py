@@ -19,11 +19,11 @@ def is_key_file(name: str) -> bool:
 
 
 class KnownKeys:
-    """The keys in our environment and in a folder's `.env` files, as they are now."""
+    """The keys in our environment and in a folder's key files, as they are now."""
 
     def __init__(self, folder: Path) -> None:
         settings = list(os.environ.items())
-        for path in folder.glob(".env*"):
+        for path in folder.glob("*.[Ee][Nn][Vv]*"):
             with suppress(OSError):
                 if is_key_file(path.name) and path.is_file():
                     with path.open(encoding="utf-8-sig", errors="replace") as file:
