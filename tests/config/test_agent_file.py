@@ -4,13 +4,13 @@ import traceback
 import pytest
 
 from support.calling import finished
-from support.provider import Reply
+from support.provider import Reply, error
 from thinkact import Call, Limits, ThinkactError, UsageError
 from thinkact.config import load_agent
 from thinkact.testing import ScriptedModel
 
 
-def test_every_key_of_format_1_takes_effect(shop, provider):
+def test_format_1_takes_effect(shop, provider):
     calls = {
         "refund": {"order": 7},
         "run_query": {"sql": "SELECT id FROM orders"},
@@ -35,6 +35,20 @@ def test_every_key_of_format_1_takes_effect(shop, provider):
     assert "Translate into Chinese." in inner.body["messages"][0]["content"]
     assert (agent.name, agent.description) == ("support", "Answers questions about orders.")
     assert {"threads.db", "memory.db", "stock.log"} <= {path.name for path in shop.iterdir()}
+
+
+def test_the_long_forms_of_format_1_load(shop, provider):
+    with load_agent(shop / "long_forms.toml") as agent:
+        kinds = ["Files", "Shell", "SQL", "Web", "Skills", "MCP", "MCP"]
+        assert [type(toolset).__name__ for toolset in agent.tools] == kinds
+        assert agent.limits == Limits(tokens=100_000, seconds=60)
+        provider.add(error(500), "Hello.")
+        assert agent.replace(tools=agent.tools[:2], memory=None).run("Hi").answer == "Hello."
+    first, second = provider.requests
+    assert (first.body["model"], second.body["model"]) == ("first", "second")
+    assert (second.headers["x-shop"], second.body["max_tokens"]) == ("north", 500)
+    assert str(shop / "skills") in second.body["messages"][0]["content"]
+    assert "ask_user" not in json.dumps(second.body["tools"])
 
 
 def test_limits_and_overrides(write):
@@ -70,6 +84,24 @@ def test_another_model_of_the_same_provider_keeps_its_server(write, provider):
     with load_agent(write(text), model="compatible:b") as agent:
         agent.run("Hi")
     assert provider.requests[0].body["model"] == "b"
+
+
+def test_a_servers_model_that_is_named_like_a_file_keeps_its_name(write, provider):
+    provider.add("Hello.")
+    with load_agent(write('name = "a"'), model="compatible:m.gguf", base_url=provider.url) as agent:
+        agent.run("Hi")
+    assert provider.requests[0].body["model"] == "m.gguf"
+
+
+def test_agents_may_nest_as_deep_as_they_can_run(write):
+    def nested(depth):
+        path = write(f"[{'.'.join(['agents.a'] * (depth - 1))}]")
+        down = [Call("a", {"task": "Go."}) for _ in range(depth - 1)]
+        return load_agent(path, model=ScriptedModel([*down, *["Done."] * depth]))
+
+    assert [event.output for event in finished(nested(8).run("Go."))] == ["Done."] * 7
+    with pytest.raises(UsageError, match="nested 8 deep"):
+        nested(9)
 
 
 def test_the_workspace_wins_over_the_files_root(write, tmp_path):

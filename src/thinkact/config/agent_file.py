@@ -18,11 +18,11 @@ from thinkact.config.source import Source
 from thinkact.config.tables import nearest
 from thinkact.core.errors import UsageError
 from thinkact.core.limits import Limits
+from thinkact.engine.depth import MAX_DEPTH
 from thinkact.memory import Memory
 from thinkact.models import resolve
 from thinkact.toolsets.mcp.elicitation import Elicit
 
-MAX_DEPTH = 10
 MAX_AGENTS = 500
 _AS_WRITTEN = ("name", "description", "protocol", "instructions", "ask_user")
 _OF_THE_TOOLS = ("toolsets", "mcp", "agents")
@@ -52,9 +52,8 @@ def load_agent(
     for key in overrides.keys() - known:
         raise UsageError(f"load_agent takes no {key!r}. {nearest(key, known)}")
     given = {key: value for key, value in overrides.items() if value is not None}
-    if isinstance(model := given.get("model"), str) and model.lower().endswith(".gguf"):
-        kind, _, file = model.partition(":")  # the caller's path, and not the file's
-        given["model"] = f"{kind}:{os.path.abspath(os.path.expanduser(file))}"
+    if isinstance(model := given.get("model"), str):  # the caller's path, and not the file's
+        given["model"] = parts.anchored(model, Path.cwd())
     loader = _Loader(workspace, cautious, elicit, frozenset(given.keys() & {"model", "protocol"}))
     return loader.from_file(Source(path), given, None, ())
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from thinkact.config.schema import Server
 from thinkact.config.source import Source
-from thinkact.config.tables import nearest
+from thinkact.config.tables import nearest, without_repeats
 from thinkact.core.errors import UsageError
 from thinkact.tools.toolset import Toolset
 from thinkact.toolsets.mcp import MCP
@@ -22,7 +22,7 @@ _IGNORED = ("name", "description", "autoApprove", "alwaysAllow", *_SWITCHES)
 
 
 def load_mcp(
-    path: str | os.PathLike[str], cautious: bool = False, *, elicit: Elicit | None = None
+    path: str | os.PathLike[str], *, cautious: bool = False, elicit: Elicit | None = None
 ) -> list[Toolset]:
     """A toolset for each server in the file. `cautious` and `elicit` are those of `MCP`."""
     source = Source(path)
@@ -47,7 +47,7 @@ def make_server(
 def _entries(source: Source) -> dict[str, Any]:
     text = source.text()
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats)
+        data = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise UsageError(
             f"This is not JSON: {error}. JSON has no comments or trailing commas, "
@@ -62,15 +62,6 @@ def _entries(source: Source) -> dict[str, Any]:
     return dict(lists[0])
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise UsageError(f"The key {key!r} is given twice.")
-        table[key] = value
-    return table
-
-
 def _is_on(name: str, entry: Any) -> bool:
     if not isinstance(entry, dict):
         raise UsageError(f"The server {name!r} must be an object, in {{ }}.")
@@ -82,5 +73,5 @@ def _is_on(name: str, entry: Any) -> bool:
 
 def _read_server(name: str, entry: dict[str, Any], source: Source) -> Server:
     pairs = [("url" if key in _URL_KEYS else key, value) for key, value in entry.items()]
-    kept = _without_repeats([pair for pair in pairs if pair[0] not in _IGNORED])
+    kept = without_repeats([pair for pair in pairs if pair[0] not in _IGNORED])
     return Server.read(source.expand(kept), name)

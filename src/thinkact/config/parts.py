@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from thinkact import toolsets
@@ -26,7 +27,7 @@ def make_models(table: AgentTable, source: Source) -> list[Model]:
             "`base_url`, `api_key` and `headers` are one provider's, and `model` names several. "
             "Leave each key to its provider's own variable."
         )
-    return [connect(_anchored(name, source), **options) for name in names]
+    return [connect(anchored(name, source.folder), **options) for name in names]
 
 
 def default_model() -> str:
@@ -37,9 +38,10 @@ def provider(model: object) -> str | None:
     return model.partition(":")[0].strip().lower() if isinstance(model, str) else None
 
 
-def _anchored(model: str, source: Source) -> str:
+def anchored(model: str, folder: Path) -> str:
+    """Only `local` takes a path. A llama.cpp server's model is often named like one."""
     if provider(model) == "local" and model.lower().endswith(".gguf"):
-        return f"local:{source.locate(model.partition(':')[2].strip())}"
+        return f"local:{folder / os.path.expanduser(model.partition(':')[2].strip())}"
     return model
 
 

@@ -68,3 +68,13 @@ def nearest(key: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(plain, known, n=1)
     near += [name for name in known if name in plain]
     return f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(known)}."
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """For `json.loads`, which would silently keep the later of two equal keys."""
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise UsageError(f"The key {key!r} is given twice. Keep one.")
+        table[key] = value
+    return table

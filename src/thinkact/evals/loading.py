@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from thinkact import UsageError
+from thinkact.config.tables import without_repeats
 from thinkact.evals.bfcl import suite as bfcl
 from thinkact.evals.case import FORMAT, Case
 from thinkact.evals.matching import nearest
@@ -82,7 +83,7 @@ def _text_of(path: Path) -> str:
 
 def _parse(line: str, number: int) -> Case:
     try:
-        data = json.loads(line, object_pairs_hook=_without_repeats)
+        data = json.loads(line, object_pairs_hook=without_repeats)
         # Python reads NaN and half a surrogate pair, though neither can be sent or stored.
         json.dumps(data, ensure_ascii=False, allow_nan=False).encode()
     except RecursionError:
@@ -92,16 +93,6 @@ def _parse(line: str, number: int) -> Case:
     if isinstance(version := data.get("v"), int) and version > FORMAT:
         raise ValueError(f"this is format {version}; only {FORMAT} is known. Upgrade thinkact")
     return Case.model_validate({"id": f"line-{number}"} | data)
-
-
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """The later of two keys would silently take the place of a check."""
-    found: dict[str, object] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} is given twice. Keep one, with a list if need be")
-        found[key] = value
-    return found
 
 
 def _explain(error: ValueError) -> list[str]:
