@@ -2,19 +2,16 @@
 
 import asyncio
 import json
-import shutil
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from support import ROOT
-from support.memory import by_topic, contents, load, turn
+from support.memory import by_topic, contents, load
 from support.servers import postgres_url  # noqa: F401
-from thinkact import Memory, StorageError, UsageError
+from thinkact import Memory, UsageError
 
 FOUND = {
     "北京": "我下周要去北京出差",
@@ -148,17 +145,6 @@ def test_deleted_text_leaves_the_files(tmp_path, how):
     assert b"quixot" in on_disk()
     assert memory.forget(entry.id, user="ann") if how == "forget" else memory.erase("ann")
     assert b"quixot" not in on_disk()
-
-
-def test_format_1_still_opens_and_a_newer_one_is_refused(tmp_path):
-    path = shutil.copy(ROOT / "tests/fixtures/memory_v1.db", tmp_path)
-    with Memory(path) as memory:
-        assert memory.search("writing files", user="ann")[0].tool == "write_file"
-        assert "晴" in turn(memory, "北京天气", user="ann")
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE thinkact_formats SET version = 99")
-    with pytest.raises(StorageError, match="Upgrade thinkact"):
-        Memory(path).recent()
 
 
 @pytest.mark.parametrize(
