@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from thinkact.agent.agent import Agent
+    from thinkact.agent.threads import ThreadInfo
     from thinkact.core.errors import (
         AuthenticationError,
         ContextOverflow,
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from thinkact.core.limits import Limits
     from thinkact.core.messages import Call, Image, Message, Usage
     from thinkact.core.model import Model
-    from thinkact.core.pauses import Approve, Deny, Pending, Provide
+    from thinkact.core.pauses import Approve, Decision, Deny, Pending, Provide
     from thinkact.core.result import Result
     from thinkact.core.thread import Thread
     from thinkact.engine.history import Compact, Window
@@ -43,6 +44,7 @@ __all__ = [
     "Compact",
     "Context",
     "ContextOverflow",
+    "Decision",
     "Delta",
     "Deny",
     "Event",
@@ -64,6 +66,7 @@ __all__ = [
     "ThinkactError",
     "Thread",
     "ThreadBusy",
+    "ThreadInfo",
     "Tool",
     "ToolError",
     "ToolsUnsupported",
@@ -86,12 +89,13 @@ if not TYPE_CHECKING:  # imported on first use, so that `thinkact --help` loads 
         "Model": "core.model",
         "Result": "core.result",
         "Thread": "core.thread",
+        "ThreadInfo": "agent.threads",
         "Tool": "tools.tool",
         "Toolset": "tools.toolset",
         "Window": "engine.history",
         "connect": "models",
         "tool": "tools.function",
-        **dict.fromkeys(["Approve", "Deny", "Pending", "Provide"], "core.pauses"),
+        **dict.fromkeys(["Approve", "Decision", "Deny", "Pending", "Provide"], "core.pauses"),
         **dict.fromkeys(["Call", "Image", "Message", "Usage"], "core.messages"),
         **dict.fromkeys(["Delta", "Event", "Retrying"], "core.events"),
     }

@@ -201,6 +201,15 @@ def test_a_tool_can_run_another_agent_with_the_blocking_call(asynchronous):
     assert "inner answer for r1" in outer.run("Go").thread.to_json()
 
 
+@pytest.mark.parametrize(
+    "name", ["name", "description", "model", "tools", "instructions", "limits"]
+)
+def test_a_setting_cannot_be_assigned_since_no_run_would_see_it(name):
+    agent = scripted()
+    with pytest.raises(AttributeError):
+        setattr(agent, name, getattr(agent, name))
+
+
 def test_replace_gives_a_changed_copy_that_shares_threads():
     agent = scripted("A", "B", instructions="Old")
     agent.run("One", thread="t")

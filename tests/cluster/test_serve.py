@@ -1,5 +1,6 @@
 """`thinkact serve --temporal` and `thinkact worker`."""
 
+import asyncio
 import contextlib
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from support.servers import free_port
 from support.serving import Client, Shop, environment, read_to, running, serve_command, until
+from thinkact import ModelError, ThinkactError, cluster
 from thinkact.cli import main
 from thinkact.serve import create_app
 
@@ -42,8 +44,8 @@ def reply(request):
         return "recovered" if Path("gate").exists() else ModelError("It is down.")
     return last.content if last.role == "tool" else [Call(n, {}) for n in last.content.split()]
 
-def deps(thread):
-    return thread.id
+def deps(user):
+    return user or "c"
 
 agent = Agent(ScriptedModel(reply), tools=[deliver, refund], name="NAME")
 """
@@ -119,6 +121,32 @@ def test_a_signalled_worker_finishes_its_step_and_another_goes_on(site):
     until(lambda: client.thread()["status"] == "answered")
     outcomes = [e["outcome"] for e in client.thread()["events"] if e["type"] == "call_finished"]
     assert ([name for name, _ in site.effects()], outcomes) == (["deliver", "refund-c"], ["ok"] * 2)
+
+
+def test_cancel_withdraws_a_resumption_that_is_still_queued(
+    tmp_path, temporal_address, monkeypatch
+):
+    monkeypatch.delenv("THINKACT_API_KEY", raising=False)
+    monkeypatch.setattr("thinkact.serve.conversations.CANCEL_SECONDS", 0)
+    replies = ModelError("It is down."), "Too far"
+    agent = Shop().agent(*replies, name=uuid.uuid4().hex, journal=tmp_path / "j.db")
+    with pytest.raises(ModelError):
+        agent.run("Hi", thread="c")
+
+    async def start_a_worker():
+        worker = asyncio.create_task(cluster.work(agent, temporal_address))
+        try:
+            await cluster.Client(agent, temporal_address).aresult("c")
+        finally:
+            worker.cancel()
+            await asyncio.wait([worker])
+
+    with running(create_app(agent, temporal=temporal_address)) as url, Client(url) as client:
+        assert client.post("/threads/c/resume", json={"wait": False}).status_code == 202
+        assert client.post("/threads/c/cancel").json()["cancelled"]
+        with pytest.raises(ThinkactError, match="was cancelled"):
+            asyncio.run(start_a_worker())
+    assert len(agent.model.requests) == 1
 
 
 def test_what_workers_cannot_do_is_refused_and_leaves_no_thread(tmp_path, monkeypatch):

@@ -7,7 +7,9 @@ import uuid
 
 import pytest
 import temporalio.client
+import temporalio.worker
 
+from support import ROOT
 from support.agents import call, payments, scripted, told
 from support.servers import free_port
 from thinkact import (
@@ -85,7 +87,7 @@ async def test_a_turn_runs_on_a_worker_and_temporal_sees_only_ids(cluster):
         return context.deps
 
     agent = cluster.agent(call("whoami"), '{"secret": 1}', tools=[whoami], output=dict[str, int])
-    cluster.worker(agent, deps=lambda thread: f"account of {thread.user}")
+    cluster.worker(agent, deps=lambda user: f"account of {user}")
     client = cluster.client(output=dict[str, int])
     thread = await asyncio.to_thread(client.submit, "my secret", user="secretary")
     result = await client.aresult(thread)
@@ -200,6 +202,18 @@ async def test_cancel_stops_a_resumed_run_that_has_recorded_nothing_yet(cluster,
         await client.aresult("t")
 
 
+async def test_cancel_withdraws_an_approved_call_that_is_still_queued(cluster):
+    pay, paid = payments(approval=True)
+    agent = cluster.agent([call("pay", amount=1), call("pay", amount=2)], tools=[pay])
+    client = cluster.client()
+    first, second = (await agent.arun("Pay", thread="t")).pending
+    assert not await agent.threads.acancel("t")
+    await client.asubmit(thread="t", decisions={first.id: Approve()})
+    assert await agent.threads.acancel("t")
+    cluster.worker(agent)
+    assert ((await client.aresult("t")).pending, paid) == ([second], [])
+
+
 async def test_a_stop_lets_the_step_finish_and_another_worker_carries_on(cluster):
     gate, client = Gate(), cluster.client()
     first = cluster.worker(cluster.agent(call("hold"), "Too far", tools=[gate]))
@@ -248,7 +262,7 @@ async def test_a_tool_that_outlasts_the_stop_is_not_repeated_without_approval(cl
 async def test_a_failure_is_final_until_the_thread_is_submitted_again(cluster, source):
     faults = {"model": [], "deps": [], source: [AuthenticationError("Bad key sk-secret")]}
 
-    async def deps(thread):
+    async def deps(user):
         if faults["deps"]:
             raise faults["deps"].pop()
 
@@ -297,3 +311,12 @@ async def test_wrong_settings_fail_at_once_and_record_nothing(cluster, monkeypat
         with pytest.raises(ThinkactError, match="absent is not found"):
             await attempt
     assert agent.threads.list() == []
+
+
+async def test_workflows_that_an_earlier_release_began_still_replay():
+    """An answered, a cancelled and a failed one. Never edit the fixture."""
+    replayer = temporalio.worker.Replayer(workflows=[workflow.ThreadWorkflow])
+    lines = (ROOT / "tests/fixtures/workflow_histories_v1.jsonl").read_text("utf-8").splitlines()
+    histories = [temporalio.client.WorkflowHistory.from_json("t", line) for line in lines]
+    replayed = [await replayer.replay_workflow(history) for history in histories]
+    assert [each.replay_failure for each in replayed] == [None] * 3

@@ -124,7 +124,7 @@ def test_the_command(tmp_path, capfd):
 
     found = json.loads(command("search", "cafe", "site", *ann, "--json"))
     assert found["content"] == ITEMS[2]["content"]
-    assert "no entry" in command("forget", found["id"], "--memory", path, code=1)
+    assert "no entry" in command("forget", found["id"], "--memory", path, code=2)
     command("forget", found["id"], *ann)
     assert json.loads(command("stats", *ann, "--json"))["entries"] == 3
 

@@ -184,3 +184,11 @@ def test_a_message_that_the_journal_could_not_keep_is_not_accepted(serve, shop):
     assert client.chat("Hi", "first", stream=True).status_code == 503
     done = client.all_events("/chat", {"message": "Hi", "stream": True})[-1]
     assert (done["status"], done["error"]["code"], shop.lookups) == ("unfinished", "storage", [])
+
+
+def test_the_prompt_says_when_calls_were_forbidden(serve, shop):
+    client = serve(shop.agent(look_up(), "Paid.", limits=Limits(steps=1)))
+    client.chat("Hi")
+    replies = [event["position"] for event in client.thread()["events"] if event["type"] == "reply"]
+    prompts = [client.get(f"/threads/c/prompt/{position}").json() for position in replies]
+    assert [(p["forbidCalls"], p["grammar"]) for p in prompts] == [(False, None), (True, None)]

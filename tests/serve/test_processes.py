@@ -14,6 +14,7 @@ from thinkact.cli import main
 # The model calls the tool that the user's message names, then answers with its result.
 AGENT = '''
 import asyncio
+import os
 from pathlib import Path
 from thinkact import Agent, Call, tool
 
@@ -37,6 +38,9 @@ def refund() -> str:
     """Needs approval."""
     return act("refund")
 
+def journal() -> str:
+    return os.environ.get("THINKACT_JOURNAL", "unset")
+
 class Model:
     async def stream(self, request):
         from thinkact.core.model import Completion, WireCall
@@ -51,7 +55,7 @@ class Model:
         else:
             yield Completion((WireCall(last.content, "{}", "1"),))
 
-agent = Agent(Model(), tools=[deliver, refund])
+agent = Agent(Model(), tools=[deliver, refund, journal])
 other = agent.replace()
 '''
 SHOP = ("--agent", "shop:agent")
@@ -158,6 +162,13 @@ def test_over_stdio_a_signal_stops_it_though_stdin_stays_open(folder):
         assert b"result" in p.stdout.readline()
         p.terminate()
         assert p.wait(60) == -signal.SIGTERM
+
+
+def test_each_agent_has_a_journal_of_its_own_that_its_tools_do_not_inherit(folder):
+    with serve_command(folder, *SHOP) as server:
+        assert server.client.chat("journal").json()["answer"] == "unset"
+    (path,) = (folder / "data/thinkact").rglob("*.db")
+    assert (path.parent.name, path.name[:11]) == ("serve", "shop-agent-")
 
 
 def test_what_the_command_refuses(folder, monkeypatch, capsys):

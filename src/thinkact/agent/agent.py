@@ -51,10 +51,11 @@ class Agent(Generic[Output]):
             By default `THINKACT_MODEL`, else the embedded model.
         tools: Functions, `Tool`s, objects with `@tool` methods, toolsets and other agents.
         instructions: Your part of the system prompt, or a function of the `Context` giving it.
-        protocol: "native", "react", "xml", "json", "bracket", a protocol object, or "auto".
+        protocol: "native", "react", "xml", "json", "bracket", "code", a protocol object, or "auto".
         output: The answer's type: any that pydantic validates.
-        journal: Where threads are kept: a SQLite path or a `Journal`. Without one, named
-            threads stay in this process, and unnamed ones only in their `Result`.
+        journal: Where threads are kept: a SQLite path, a `postgresql://` or `redis://` URL, or a
+            `Journal`. Without one, named threads stay in this process, and unnamed ones only in
+            their `Result`.
         history: What the model sees of a long thread: `Compact()`, `Window(n)`, or a function
             from the messages to those to show.
         memory: A `Memory`, for recall across threads.
@@ -94,22 +95,20 @@ class Agent(Generic[Output]):
             raise UsageError(f"`history` is Compact(), Window(n) or a function, not {history!r}.")
         if not isinstance(memory, Toolset | None):
             raise UsageError(f"`memory` takes Memory(path), not {memory!r}.")
-        self.name = name
-        self.instructions = instructions
-        self.model = models.resolve(model)
+        resolved = models.resolve(model)
         first_line = (
             instructions.strip().partition("\n")[0] if isinstance(instructions, str) else ""
         )
-        self.description = description or first_line or f"Give a task to the agent {name}."
-        self.tools = settings.listed(tools, "tools")
-        self._parts = [*self.tools, memory] if memory else self.tools
+        self._description = description or first_line or f"Give a task to the agent {name}."
+        self._tools = settings.listed(tools, "tools")
+        self._parts = [*self._tools, memory] if memory else self._tools
         self._store = settings.open_store(journal)
-        self.threads = Threads(self._store)
-        choice = settings.choose_protocol(protocol, self.model)
+        self._threads = Threads(self._store)
+        choice = settings.choose_protocol(protocol, resolved)
         typed = None if output is str else OutputType(output)
         self._setup = Setup(
             name=name,
-            model=self.model,
+            model=resolved,
             protocol=choice,
             toolbox=Toolbox(
                 [tool for item in self._parts for tool in _tools_of(item)],
@@ -127,8 +126,8 @@ class Agent(Generic[Output]):
             memory=memory,
         )
         self._arguments: dict[str, Any] = {
-            "model": self.model,
-            "tools": self.tools,
+            "model": resolved,
+            "tools": self._tools,
             "instructions": instructions,
             "protocol": protocol,
             "output": output,
@@ -145,6 +144,37 @@ class Agent(Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r}>"
+
+    # Read-only, since a run would not see an assignment: `replace` makes the change.
+
+    @property
+    def name(self) -> str:
+        return self._setup.name
+
+    @property
+    def description(self) -> str:
+        return self._description
+
+    @property
+    def model(self) -> Model:
+        return self._setup.model
+
+    @property
+    def tools(self) -> Sequence[Any]:
+        """As they were given."""
+        return self._tools
+
+    @property
+    def instructions(self) -> Instructions:
+        return self._setup.instructions
+
+    @property
+    def limits(self) -> Limits:
+        return self._setup.limits
+
+    @property
+    def threads(self) -> Threads:
+        return self._threads
 
     def replace(self, **changes: Any) -> Agent[Any]:
         """A changed copy, which shares this one's connections and threads."""

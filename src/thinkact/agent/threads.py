@@ -38,6 +38,7 @@ ThreadInfos = list[ThreadInfo]
 StoredEvents = list[StoredEvent]
 
 _PAST_THE_END = 2**31 - 1
+_STOPPED = ("failed", "cancelled")
 
 
 def _info(head: Head) -> ThreadInfo:
@@ -52,10 +53,10 @@ def _info(head: Head) -> ThreadInfo:
 
 
 def _is_under_way(thread: Thread) -> bool:
-    """One call can be running while another waits."""
-    jobs = [job for _, job in thread._state.open_jobs()]
-    running = any(job.attempts and not (job.pending or job.child) for job in jobs)
-    return thread.status == "unfinished" or (thread.status == "waiting" and running)
+    """While one call waits, another can be running, or be approved and about to run."""
+    jobs = [job for _, job in thread._state.open_jobs() if not (job.pending or job.child)]
+    acting = any(job.attempts or job.approved for job in jobs)
+    return thread.status == "unfinished" or (thread.status == "waiting" and acting)
 
 
 class Threads:
@@ -106,11 +107,17 @@ class Threads:
 
     def cancel(self, thread_id: str) -> bool:
         """Stop a run in any process, within seconds. Returns whether one was unfinished."""
+        return self._cancel(thread_id, resumed=False)
+
+    def _cancel(self, thread_id: str, *, resumed: bool) -> bool:
+        """`resumed`: the caller knows that it has been asked to carry on, which leaves no event."""
         with self._claimed(thread_id, force=True) as token:
             if running := self._store.holder(thread_id):
                 running.lose()
             thread = self.get(thread_id)
-            if thread is None or not _is_under_way(thread):
+            if thread is None:
+                return False
+            if not (_is_under_way(thread) or (resumed and thread.status in _STOPPED)):
                 return False
             thread._append(Failed("cancelled", thread_id=thread_id))
             self._save(thread, token, len(thread._events) - 1)
@@ -141,7 +148,10 @@ class Threads:
         await self._store.call(lambda: self.add(thread))
 
     async def acancel(self, thread_id: str) -> bool:
-        return await self._store.call(lambda: self.cancel(thread_id))
+        return await self._acancel(thread_id, resumed=False)
+
+    async def _acancel(self, thread_id: str, *, resumed: bool) -> bool:
+        return await self._store.call(lambda: self._cancel(thread_id, resumed=resumed))
 
     async def adelete(self, thread_id: str) -> bool:
         return await self._store.call(lambda: self.delete(thread_id))

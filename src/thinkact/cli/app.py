@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from importlib import import_module
 from itertools import takewhile
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +18,7 @@ def execute(arguments: list[str]) -> int:
     as_json = "--json" in takewhile(lambda argument: argument != "--", arguments)
     with process.prepared():
         try:
-            command = typer.main.get_command(_application())
+            command = build_command()
             with command.make_context("thinkact", arguments or ["--help"]) as context:
                 command.invoke(context)
         except typer.Exit as end:
@@ -28,7 +28,8 @@ def execute(arguments: list[str]) -> int:
     return 0
 
 
-def _application() -> typer.Typer:
+def build_command() -> Any:
+    """The parser of the whole command line, which also runs what it has parsed."""
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,  # drawing help with rich would double the time that it takes
@@ -38,7 +39,7 @@ def _application() -> typer.Typer:
     found = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
     for name in sorted(found, key=[*_FIRST, *found].index):
         app.add_typer(import_module(f"{commands.__name__}.{name}").app)
-    return app
+    return typer.main.get_command(app)
 
 
 def _print_version(wanted: bool) -> None:

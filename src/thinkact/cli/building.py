@@ -6,13 +6,14 @@ import os
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thinkact import Agent, Limits, Model, UsageError, connect
 from thinkact.agent.settings import open_store
 from thinkact.agent.threads import Threads
 from thinkact.cli.importing import import_agent
-from thinkact.cli.options import Options
+from thinkact.cli.options import Options, model_variable
 from thinkact.cli.places import default_journal
 from thinkact.cli.workspace_notes import workspace_notes, workspace_skills
 from thinkact.core.model import profile_of
@@ -23,8 +24,13 @@ if TYPE_CHECKING:
     from thinkact.toolsets.mcp.elicitation import Elicit
 
 
-def build_agent(options: Options, elicit: Elicit | None = None) -> Agent[Any]:
-    """The agent that `--agent` names, or else the default one, with the options laid over it."""
+def build_agent(
+    options: Options, elicit: Elicit | None = None, *, spare_journal: Path | None = None
+) -> Agent[Any]:
+    """The agent that `--agent` names, or else the default one, with the options laid over it.
+
+    `spare_journal` takes the place of the default journal, for an agent that has none.
+    """
     given = _given(options)
     if options.agent is None:
         root = options.workspace or "."
@@ -37,12 +43,12 @@ def build_agent(options: Options, elicit: Elicit | None = None) -> Agent[Any]:
     tools = [_moved(tool, options) for tool in agent.tools]
     changes: dict[str, Any] = {
         "tools": [*tools, *_added_tools(tools, options, elicit)],
-        "limits": _limits(agent._setup.limits, options),
+        "limits": _limits(agent.limits, options),
     }
     if options.base_url is not None and not given.keys() & {"model", "base_url"}:
         changes["model"] = connect(_name_of(agent.model), base_url=options.base_url)
     if not agent._store.chosen:
-        changes["journal"] = default_journal()
+        changes["journal"] = spare_journal or default_journal()
     return agent.replace(**changes)
 
 
@@ -101,7 +107,7 @@ def _given(options: Options) -> dict[str, Any]:
     given: dict[str, Any] = {"protocol": options.protocol, "journal": options.journal}
     name = options.model
     if name is None and options.agent is None:
-        name = os.environ.get("THINKACT_MODEL", "").strip() or None
+        name = model_variable() or None
         if name is None and options.base_url is not None:
             raise _unnamed_model()
     if _names_a_file(options):  # connected there, with the file's own settings for that provider

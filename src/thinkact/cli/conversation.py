@@ -97,7 +97,7 @@ class Conversation:
 
     def _run(self, message: str | None, decisions: Decisions) -> Result[Any]:
         started, agent = time.monotonic(), self._agent
-        limits = agent._setup.limits
+        limits = agent.limits
         if limits.seconds and self._seconds:  # the engine's clock starts again at each approval
             left = max(limits.seconds - self._seconds, 0.001)
             agent = agent.replace(limits=replace(limits, seconds=left))

@@ -1,10 +1,11 @@
-"""`--agent module:attribute` and `--agent file.py:attribute`."""
+"""The options that name Python objects, as `module:attribute` or `file.py:attribute`."""
 
 from __future__ import annotations
 
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
@@ -28,6 +29,14 @@ def import_agent(reference: str) -> Agent[Any]:
     problem = f"has no {name!r}" if found is None else f"has {name!r}, but it is not an Agent"
     agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
     raise UsageError(f"{where} {problem}. Its agents: {', '.join(agents) or 'none'}.")
+
+
+def import_deps(reference: str) -> Callable[..., Any]:
+    where, _, name = reference.rpartition(":")
+    found: Callable[..., Any] | None = getattr(_import(where), name, None) if where else None
+    if not callable(found):
+        raise UsageError(f"--deps takes module:function or file.py:function, not {reference!r}.")
+    return found
 
 
 def _import(where: str) -> ModuleType:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from thinkact.cli import remembered
-from thinkact.cli.options import Options
+from thinkact.cli.options import Options, model_variable
 from thinkact.cli.views import View, choose_view
 from thinkact.core.errors import UsageError
 
@@ -62,7 +62,7 @@ def _existing(options: Options) -> Thread | None:
 def _carried_on(options: Options, thread: Thread, view: View) -> Options:
     if record := remembered.recall(thread):
         return remembered.restore(options, record)
-    if not (options.model or options.agent or os.environ.get("THINKACT_MODEL")):
+    if not (options.model or options.agent or model_variable()):
         raise UsageError(
             f"Thread {thread.id!r} was not started by this command, so its model is not known. "
             "Name it with --model (--model local for the embedded one), or give --agent."
@@ -73,7 +73,7 @@ def _carried_on(options: Options, thread: Thread, view: View) -> Options:
 
 
 def _facts(options: Options) -> list[str]:
-    default = None if options.agent else os.environ.get("THINKACT_MODEL", "").strip() or "local"
+    default = None if options.agent else model_variable() or "local"
     folder, home = Path(options.workspace or os.getcwd()), Path.home()
     place = "~" / folder.relative_to(home) if folder.is_relative_to(home) else folder
     facts = [options.agent, options.model or default, str(place)]

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
@@ -62,12 +63,12 @@ class Options:
         str | None,
         _option(
             "--journal",
-            takes="PATH",
+            takes="PATH|URL",
             says="Where threads are kept. Default: THINKACT_JOURNAL, else your data folder.",
         ),
     ] = None
     memory: Annotated[
-        str | None, _option("--memory", takes="PATH", says="Recall across threads, kept here.")
+        str | None, _option("--memory", takes="PATH|URL", says="Recall across threads, kept here.")
     ] = None
     user: Annotated[
         str | None, _option("--user", takes="NAME", says="Whose threads and memory these are.")
@@ -85,6 +86,11 @@ class Options:
         bool, _option("--yes", "-y", says="Approve calls, except the repeat of an interrupted one.")
     ] = False
     json: Annotated[bool, _option("--json", says="Write JSON Lines to stdout.")] = False
+
+
+def model_variable() -> str:
+    """What stands in for `--model`, or "" if nothing does."""
+    return os.environ.get("THINKACT_MODEL", "").strip()
 
 
 Command = Callable[..., None]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from thinkact.cli.options import Options
+from thinkact.cli.options import Options, model_variable
 from thinkact.cli.places import data_path
 from thinkact.core.errors import StorageError, UsageError
 
@@ -62,7 +62,7 @@ def record_of(options: Options) -> Record:
     return {
         "v": FORMAT,
         "folder": os.getcwd(),
-        "default_model": _anchored_model(os.environ.get("THINKACT_MODEL", "").strip()),
+        "default_model": _anchored_model(model_variable()),
         "options": {name: value for name, value in given.items() if value is not None},
     }
 

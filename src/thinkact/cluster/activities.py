@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
 import math
 import time
@@ -16,13 +15,12 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from thinkact.agent.agent import Agent
+from thinkact.agent.hooks import DepsFor, call_hook
 from thinkact.cluster.workflow import AGAIN, CARRY_ON, GIVE_UP
 from thinkact.core import events as ev
 from thinkact.core.errors import ClaimLost, StaleThread, StorageError, ThinkactError, ThreadBusy
 from thinkact.core.thread import Thread
 from thinkact.engine.store import CLAIM_SECONDS
-
-DepsFor = Callable[[Thread], Any]
 
 TICK_SECONDS = 0.25
 BUSY_SECONDS = CLAIM_SECONDS + 2  # outlasts a dead worker's claim
@@ -88,7 +86,8 @@ class Activities:
 
     async def _run(self, thread: Thread) -> str:
         """Given a copy and not a name, the engine refuses if a cancel has come since we looked."""
-        stream = self._agent.astream(thread=thread, deps=await self._deps_for(thread))
+        deps = await call_hook(self._deps, thread.user) if self._deps else None
+        stream = self._agent.astream(thread=thread, deps=deps)
         try:
             async with aclosing(stream) as events:
                 async for event in events:
@@ -104,11 +103,6 @@ class Activities:
             # The model has had its retries. As without Temporal, the caller says whether to go on.
             logger.warning("Thread %r failed: %s", thread.id, error)
         return thread.status
-
-    async def _deps_for(self, thread: Thread) -> Any:
-        """A sync function may well query a database, so it runs off the event loop."""
-        deps = await asyncio.to_thread(self._deps, thread) if self._deps else None
-        return await deps if inspect.iscoroutine(deps) else deps
 
     async def _give_up(self, thread_id: str, error: str) -> str:
         threads = self._agent.threads

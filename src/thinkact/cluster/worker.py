@@ -10,7 +10,8 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from thinkact.agent.agent import Agent
-from thinkact.cluster.activities import Activities, DepsFor
+from thinkact.agent.hooks import DepsFor
+from thinkact.cluster.activities import Activities
 from thinkact.cluster.connection import check, connect, explained, queue_of
 from thinkact.cluster.workflow import ThreadWorkflow
 from thinkact.core.errors import UsageError
@@ -30,13 +31,13 @@ async def work(
 
     Args:
         address: Temporal's, as HOST:PORT.
-        deps: From a `Thread` to its run's `deps`. It may be sync or async.
+        deps: From a thread's user to the run's `deps`. It may be sync or async.
         max_runs: How many runs may be under way here at once.
         stop_seconds: How long a stop waits for tools that are running.
     """
     check(agent, address)
     if not (deps is None or callable(deps)):
-        raise UsageError(f"`deps` takes a function of the thread, not a {type(deps).__name__}.")
+        raise UsageError(f"`deps` takes a function of the user, not a {type(deps).__name__}.")
     if max_runs < 1 or stop_seconds < 0:
         raise UsageError("`max_runs` must be above 0, and `stop_seconds` 0 or more.")
     await agent.threads.alist(limit=0)  # a wrong journal fails now, and not with each run

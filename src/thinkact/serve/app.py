@@ -18,12 +18,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from thinkact import Agent, ThinkactError, UsageError
+from thinkact.agent.hooks import DepsFor
 from thinkact.serve.api import openapi
 from thinkact.serve.api.routes import Api
 from thinkact.serve.conversations import Conversations
 from thinkact.serve.dialects.ag_ui.routes import AgUi
 from thinkact.serve.dialects.openai.routes import OpenAi
-from thinkact.serve.hooks import Authenticate, DepsFor, MayDecide
+from thinkact.serve.hooks import Authenticate, MayDecide
 from thinkact.serve.http.bodies import Reply, error_reply
 from thinkact.serve.http.files import page_routes
 from thinkact.serve.http.gate import Gate

@@ -14,13 +14,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from thinkact import Agent, Image, Pending, Provide, Thread, ThreadBusy, Tool, UsageError
+from thinkact.agent.hooks import call_hook
 from thinkact.agent.threads import ThreadInfo
 from thinkact.core import events as ev
 from thinkact.core.messages import new_id
 from thinkact.core.pauses import Decision
 from thinkact.core.thread import check_name
 from thinkact.serve.errors import Overloaded, Refusal, no_such
-from thinkact.serve.hooks import MayDecide, call_hook
+from thinkact.serve.hooks import MayDecide
 from thinkact.serve.runs.following import Following
 from thinkact.serve.runs.live import Live
 from thinkact.serve.runs.order import Order, Runner
@@ -188,7 +189,7 @@ class Conversations:
 
     async def cancel(self, conversation: Conversation) -> bool:
         live = self.runner.live(conversation.thread_id)
-        cancelled = await self.threads.acancel(conversation.thread_id)
+        cancelled = await self.threads._acancel(conversation.thread_id, resumed=live is not None)
         if live is None:
             return cancelled
         with suppress(TimeoutError):  # so that the caller's next request finds the thread free

@@ -24,8 +24,10 @@ _LEFT_OUT = {
 @shared("json")
 def copy(
     options: Options,
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...")],
-    target: Annotated[str, typer.Argument(metavar="TARGET")],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help="A SQLite file or a URL.")],
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="The same. A file is made if need be.")
+    ],
 ) -> None:
     """Copy threads and memory to another database. A repeat adds only what is new.
 

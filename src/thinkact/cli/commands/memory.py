@@ -1,5 +1,6 @@
 """`thinkact memory`."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,12 @@ import typer
 
 from thinkact.cli.options import Options, shared
 from thinkact.cli.text import one_line, write_json
-from thinkact.core.errors import ThinkactError, UsageError
+from thinkact.core.errors import UsageError
 
 if TYPE_CHECKING:
     from thinkact.memory import Entry, Memory
 
-app = typer.Typer(name="memory", no_args_is_help=True)
+app = typer.Typer(name="memory")
 
 _SHARED = ("memory", "user", "json")
 _SHOWN_CHARACTERS = 300
@@ -36,15 +37,10 @@ def memory(context: typer.Context, options: Options) -> None:
 
 @app.command()
 @shared(*_SHARED)
-def recent(
-    context: typer.Context,
-    options: Options,
-    number: Annotated[int | None, typer.Argument(metavar="[N]", min=0, hidden=True)] = None,
-    limit: Count = 10,
-) -> None:
+def recent(context: typer.Context, options: Options, limit: Count = 10) -> None:
     """Show the latest entries, oldest first."""
     with _opened(context, options) as (memory, options):
-        _show(memory.recent(limit if number is None else number, user=options.user), options)
+        _show(memory.recent(limit, user=options.user), options)
 
 
 @app.command()
@@ -90,7 +86,7 @@ def forget(
     """Delete one entry, by the id that recent and search show."""
     with _opened(context, options) as (memory, options):
         if not memory.forget(entry.strip(), user=options.user):
-            raise ThinkactError(
+            raise UsageError(
                 f"There is no entry {entry!r} for {_whose(options)}. "
                 "Find its id with: thinkact memory search"
             )
@@ -127,11 +123,9 @@ def import_file(
 def export(
     context: typer.Context,
     options: Options,
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", show_default=False)] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Default: stdout.")] = None,
 ) -> None:
-    """Write the entries in the form that import reads, to FILE or to stdout."""
-    import json
-
+    """Write the entries in the form that import reads."""
     with _opened(context, options) as (memory, options):
         text = memory.export_json(user=options.user)
     if file is None or str(file) == "-":

@@ -105,10 +105,8 @@ def _served_agent(options: Options, *, alone: bool) -> "Agent[Any]":
     own = _own_journal(options)
     # With workers, it has their default.
     apart = alone and not (options.journal or os.environ.get("THINKACT_JOURNAL"))
-    if apart:  # as the default only, so that an agent's own journal still comes first
-        os.environ["THINKACT_JOURNAL"] = str(own)
     with redirect_stdout(sys.stderr):  # a module may print as it loads, and stdout may be MCP's
-        agent = build_agent(options)
+        agent = build_agent(options, spare_journal=own if apart else None)
     agent.threads.list(limit=0)  # a journal that cannot be opened fails now
     if apart and own.exists():
         _note(f"Threads are kept in {own}")

@@ -31,7 +31,9 @@ def list_threads(
     options: Options,
     status: Annotated[
         str | None,
-        typer.Option(help="waiting, unfinished, failed, cancelled, answered or limit."),
+        typer.Option(
+            metavar="NAME", help="waiting, unfinished, failed, cancelled, answered or limit."
+        ),
     ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only the latest N.")] = None,
 ) -> None:

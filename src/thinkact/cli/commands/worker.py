@@ -23,7 +23,7 @@ def worker(
     temporal: Annotated[str, typer.Option(metavar="HOST:PORT", help="Temporal's address.")],
     deps: Annotated[
         str | None,
-        typer.Option(metavar="MODULE:NAME", help="A function from a thread to its run's deps."),
+        typer.Option(metavar="MODULE:NAME", help="A function from a user to their runs' deps."),
     ] = None,
     max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs at once.")] = 100,
     stop_seconds: Annotated[
@@ -34,10 +34,11 @@ def worker(
     import asyncio
 
     from thinkact.cli.building import build_agent, describe_sandbox
+    from thinkact.cli.importing import import_deps
     from thinkact.cluster import work
 
     _forward_temporal_logs()
-    agent, deps_for = build_agent(options), _imported(deps) if deps else None
+    agent, deps_for = build_agent(options), import_deps(deps) if deps else None
     if options.yes:
         agent = _approving(agent, temporal)
     if sandbox := describe_sandbox(agent):
@@ -79,16 +80,6 @@ def _approving(agent: "Agent[Any]", address: str) -> "Agent[Any]":
             await client.asubmit(thread=event.thread_id, decisions=decisions)
 
     return agent.replace(listeners=[*agent._setup.listeners, approve])
-
-
-def _imported(reference: str) -> Any:
-    from thinkact import UsageError
-    from thinkact.cli.importing import _import
-
-    where, _, name = reference.rpartition(":")
-    if not (where and callable(found := getattr(_import(where), name, None))):
-        raise UsageError(f"--deps takes module:function or file.py:function, not {reference!r}.")
-    return found
 
 
 async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:

@@ -16,7 +16,7 @@ from thinkact.serve.api.routes import Operation
 
 _TEXT, _FLAG, _COUNT = {"type": "string"}, {"type": "boolean"}, {"type": "integer"}
 _ANY_OBJECT = {"type": "object"}
-_USER = {"type": ["string", "null"]}
+_TEXT_OR_NULL = {"type": ["string", "null"]}
 _STATUS = {"enum": list(typing.get_args(Status))}
 _SUCCESS = {"Summary": "201", "Decided": "202"}
 _REFUSALS = (
@@ -42,12 +42,12 @@ def _replies() -> Json:
     """The schemas of what the routes give. A test checks real replies against them."""
     types = [kind.type for kind in typing.get_args(StoredEvent)]
     pending = _list(_ref("Pending"))
-    whose = _object(user=_USER, conversationId=_TEXT, title=_TEXT)
+    whose = _object(user=_TEXT_OR_NULL, conversationId=_TEXT, title=_TEXT)
     details = _object(
         mayDecide=_list(_TEXT), messages=_list(_ANY_OBJECT), events=_list(_ref("Event"))
     )
     return {
-        "Agent": _object(name=_TEXT, user=_USER),
+        "Agent": _object(name=_TEXT, user=_TEXT_OR_NULL),
         "Problem": _object(message=_TEXT, type=_TEXT, code=_TEXT),
         "Error": _object(error=_ref("Problem")),
         "Call": _object(id=_TEXT, name=_TEXT, arguments=_ANY_OBJECT),
@@ -56,6 +56,7 @@ def _replies() -> Json:
             kind={"enum": ["question", "approval", "external"]},
             question=_TEXT,
             call=_ref("Call"),
+            repeat=_FLAG,
         ),
         "Outcome": _object(
             "error",
@@ -74,7 +75,7 @@ def _replies() -> Json:
         ),
         "Summary": _object(
             conversationId=_TEXT,
-            user=_USER,
+            user=_TEXT_OR_NULL,
             title=_TEXT,
             status=_STATUS,
             running=_FLAG,
@@ -83,7 +84,13 @@ def _replies() -> Json:
         ),
         "Threads": _object(threads=_list(_ref("Summary"))),
         "Thread": {"allOf": [_ref("Summary"), details]},
-        "Prompt": _object(system=_TEXT, messages=_list(_ANY_OBJECT), tools=_list(_ANY_OBJECT)),
+        "Prompt": _object(
+            system=_TEXT,
+            messages=_list(_ANY_OBJECT),
+            tools=_list(_ANY_OBJECT),
+            forbidCalls=_FLAG,
+            grammar=_TEXT_OR_NULL,
+        ),
         "Cancelled": _object(conversationId=_TEXT, cancelled=_FLAG),
         "Deleted": _object(conversationId=_TEXT, deleted=_FLAG),
         "Waiting": _object(approvals=_list({"allOf": [_ref("Pending"), whose]})),

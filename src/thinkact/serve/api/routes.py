@@ -10,13 +10,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from thinkact import UsageError
+from thinkact.agent.hooks import DepsFor, call_hook
 from thinkact.core import events as ev
 from thinkact.core.messages import Json
 from thinkact.core.public_json import to_json
 from thinkact.serve.api import forms, views
 from thinkact.serve.conversations import Conversation, Conversations
 from thinkact.serve.errors import no_such
-from thinkact.serve.hooks import DepsFor, call_hook
 from thinkact.serve.http.bodies import Reply, read_body, read_query
 from thinkact.serve.http.gate import check_deliberate
 from thinkact.serve.http.sse import EventStream

@@ -60,6 +60,8 @@ def prompt(request: Request) -> Json:
         "system": request.system,
         "messages": [_message(message) for message in request.messages],
         "tools": to_json(list(request.tools)),
+        "forbidCalls": request.forbid_calls,
+        "grammar": request.grammar,
     }
 
 

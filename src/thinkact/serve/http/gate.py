@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 
 from thinkact import UsageError
+from thinkact.agent.hooks import call_hook
 from thinkact.serve.errors import Refusal
-from thinkact.serve.hooks import Authenticate, call_hook
+from thinkact.serve.hooks import Authenticate
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

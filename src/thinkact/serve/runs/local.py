@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from thinkact import Agent, Approve, Context, Pending, ThinkactError, Thread, ThreadBusy
+from thinkact.agent.hooks import DepsFor, call_hook
 from thinkact.core import events as ev
 from thinkact.core.journal import busy
 from thinkact.core.messages import new_id
 from thinkact.serve.errors import Overloaded, stopping
-from thinkact.serve.hooks import DepsFor, call_hook
 from thinkact.serve.runs.live import Live
 from thinkact.serve.runs.order import Order
 from thinkact.serve.runs.relay import Relay
@@ -42,7 +42,8 @@ class _Run:
 
 
 class LocalRunner:
-    """
+    """Runs each order as a task, and carries on the threads that no process holds.
+
     Args:
         approves: Whether an approval is given without asking anyone.
         foreign: Whether an unfinished thread is some other program's, and to be left alone.

@@ -1,4 +1,4 @@
-// The prompt behind a step: its system text, its tools and its messages.
+// The prompt behind a step: its system text, its tools, its messages and its grammar.
 
 import { openDialog } from "./dialog.js";
 import { fill, folded, h } from "./dom.js";
@@ -20,16 +20,18 @@ export async function showPrompt(number, loading) {
 }
 
 function parts(prompt) {
-  const { system, tools, messages } = prompt;
+  const { system, tools, messages, forbidCalls, grammar } = prompt;
   const earlier = messages.slice(0, -LATEST);
   const sizes = t("promptSize", { messages: count(messages.length), tools: count(tools.length) });
   return [
     h("div.facts", h("span", sizes), copyButton(pretty(prompt))),
+    forbidCalls && h("p.faint", t("callsForbidden")),
     system && part("system", exact(system)),
     tools.length > 0 && part("tools", tools.map(tool)),
     earlier.length > 0 &&
       folded(t("earlier", { count: count(earlier.length) }), () => h("div", earlier.map(message))),
     messages.slice(-LATEST).map(message),
+    grammar && part("grammar", exact(grammar)),
   ];
 }
 

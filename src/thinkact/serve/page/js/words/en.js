@@ -8,6 +8,7 @@ export default {
   by: "by {name}",
   cached: "{count} of the input tokens were cached",
   callResult: "The call's result",
+  callsForbidden: "The model was not allowed to call a tool in this reply.",
   cancel: "Cancel",
   carryOn: "Carry on",
   close: "Close",

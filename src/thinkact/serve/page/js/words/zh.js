@@ -8,6 +8,7 @@ export default {
   by: "操作人：{name}",
   cached: "输入中有 {count} 个 token 命中缓存",
   callResult: "调用结果",
+  callsForbidden: "这次回复不允许模型调用工具。",
   cancel: "取消",
   carryOn: "继续运行",
   close: "关闭",
