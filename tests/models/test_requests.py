@@ -84,9 +84,9 @@ MESSAGES = (
 def test_any_history_is_acceptable_and_growing_it_equals_starting_afresh(api, messages, tools):
     wire = FORMATS[api](PROVIDERS["compatible"], "compatible:m", None, {})
     for size in [*range(len(messages) + 1), len(messages), len(messages) // 2]:
-        body = wire.body(Request("", messages[:size], tools))
+        (body,) = wire.body(Request("", messages[:size], tools))
         assert_acceptable(api, json.loads(body.decode()))
-        assert body == wire.body(Request("", [replace(m) for m in messages[:size]], tools))
+        assert [body] == wire.body(Request("", [replace(m) for m in messages[:size]], tools))
 
 
 async def test_an_edited_history_is_not_served_from_the_cache(provider, api):
@@ -104,6 +104,15 @@ async def test_a_large_prompt_arrives_whole(provider, recwarn):
     assert request.body["messages"][0]["content"] == "长" * 1_000_000
     assert "transfer-encoding" not in request.headers
     assert not [warning for warning in recwarn if "large body" in str(warning.message)]
+
+
+async def test_a_prompt_that_grows_long_arrives_whole_at_every_step(provider, api):
+    provider.default, model, messages = "ok", provider.connect(api), []
+    for size in (10, 300_000, 10, 200_000, 200_000):
+        messages.append(Message("user", "x" * size))
+        await ask(model, *messages)
+        assert list(steps(provider.requests[-1].body)) == [(m.role, m.content) for m in messages]
+        messages.append(Message("assistant", "ok"))
 
 
 async def test_only_what_was_set_is_sent(provider, api):

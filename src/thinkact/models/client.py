@@ -64,9 +64,9 @@ class HttpModel:
                 body = wire.body(request, reader.paused)
                 response = await pool.send(self._endpoint, wire.headers(), body, self._timeout)
                 if response.status >= 300:
-                    body = await response.read_some(_ERROR_BODY_BYTES)
+                    said = await response.read_some(_ERROR_BODY_BYTES)
                     raise faults.from_response(
-                        wire.provider, response.status, response.headers, body
+                        wire.provider, response.status, response.headers, said
                     )
                 while not reader.ended:
                     if reader.whole:

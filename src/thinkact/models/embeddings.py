@@ -74,7 +74,7 @@ class HttpEmbeddings:
         fields = {"model": self.name.partition(":")[2], "input": texts, "encoding_format": "float"}
         seconds = min(self._model._timeout, _SECONDS)
         pool = self._connections.pool()
-        response = await pool.send(self._endpoint, {}, json.dumps(fields).encode(), seconds)
+        response = await pool.send(self._endpoint, {}, [json.dumps(fields).encode()], seconds)
         try:
             body = await response.read_some(_REPLY_BYTES)
         finally:

@@ -23,14 +23,14 @@ async def lacks_llguidance(pool: Pool, endpoint: Endpoint, model: str, timeout: 
     """The server shows what it makes of a JSON Schema: Lark if it has llguidance, else GBNF."""
     root = endpoint.address.removesuffix(PATHS[endpoint.api]).removesuffix("/v1")
 
-    async def ask(path: str, body: bytes | None) -> bytes:
+    async def ask(path: str, *body: bytes) -> bytes:
         sent = pool.send(replace(endpoint, url=root + path), {}, body, timeout)
         with closing(await sent) as response:
             if response.status == 503:
                 raise Fault("the server is not ready", retry=True, status=503)
             return await response.read_some(_ANSWER_BYTES)
 
-    if b"default_generation_settings" not in await ask("/props", None):
+    if b"default_generation_settings" not in await ask("/props"):
         return False  # A gateway or a look-alike, which can only be taken at its user's word.
     question = {"model": model, "prompt": "a", "n_predict": 1, "json_schema": {"type": "boolean"}}
     return b"%llguidance" not in await ask("/completion", dump(question))

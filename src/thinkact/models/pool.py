@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
@@ -77,20 +77,21 @@ class Pool:
             _step(self._keeper.aclose())
 
     async def send(
-        self, endpoint: Endpoint, headers: dict[str, str], body: bytes | None, timeout: float
+        self, endpoint: Endpoint, headers: dict[str, str], body: Sequence[bytes], timeout: float
     ) -> Response:
-        """POST the body, or GET if there is none."""
-        large = body is not None and len(body) > _LARGE_BODY
-        if body and large:
-            headers = {**headers, "content-length": str(len(body))}
+        """POST the body's blocks, or GET if there are none."""
+        whole = body[0] if len(body) == 1 and len(body[0]) <= _LARGE_BODY else None
+        headers = {**headers, **endpoint.headers}
+        if body and not whole:
+            headers["content-length"] = str(sum(map(len, body)))
         while True:
             try:
                 async with asyncio.timeout(timeout):
                     response = await self._session.request(
                         "POST" if body else "GET",
                         endpoint.url,
-                        data=_slices(body) if body and large else body,
-                        headers={**headers, **endpoint.headers},
+                        data=_slices(body) if body and not whole else whole,
+                        headers=headers,
                         proxy=endpoint.proxy,
                         allow_redirects=False,
                     )
@@ -176,10 +177,11 @@ class Response:
             self._response.content.set_exception(stall)
 
 
-async def _slices(body: bytes) -> AsyncGenerator[memoryview, None]:
+async def _slices(body: Sequence[bytes]) -> AsyncGenerator[memoryview, None]:
     """aiohttp warns of a large `bytes`, and would copy a `BytesIO` twice."""
-    for start in range(0, len(body), _LARGE_BODY):
-        yield memoryview(body)[start : start + _LARGE_BODY]
+    for block in body:
+        for start in range(0, len(block), _LARGE_BODY):
+            yield memoryview(block)[start : start + _LARGE_BODY]
 
 
 def _step(awaitable: Awaitable[None]) -> None:

@@ -23,6 +23,7 @@ log = logging.getLogger("thinkact")
 NO_GRAMMAR = "no grammar"
 _REMEMBERED = 32
 """How many tool lists and system prompts a model keeps encoded: agents may share it."""
+_BLOCK_BYTES = 2**18
 
 
 @dataclass(slots=True)
@@ -39,7 +40,9 @@ class _Transcript:
 
     turns: Turns
     before: list[Message] = field(default_factory=list)
-    encoded: bytearray = field(default_factory=bytearray)
+    blocks: list[bytes] = field(default_factory=list)
+    """Full ones, which are sent as they are: a long prompt is not even copied again."""
+    rest: bytes = b""
 
 
 class Format(ABC):
@@ -128,7 +131,8 @@ class Format(ABC):
     def _tag(self, kept: Any) -> Raw:
         return Raw(self.model, {self.api: kept})
 
-    def body(self, request: Request, paused: Json | None = None) -> bytes:
+    def body(self, request: Request, paused: Json | None = None) -> list[bytes]:
+        """In blocks, of which a short prompt has one."""
         key = (id(request.tools), request.system, request.forbid_calls, request.grammar)
         head = self._heads.get((key, self.settings))
         if head is None:
@@ -141,9 +145,11 @@ class Format(ABC):
         transcript = transcript or _Transcript(Turns(self.valid_id, calls_as_text=as_text))
         if not done or done < len(messages):
             self._extend(transcript, messages[done:])
-        body = b"".join(
-            (head[0], transcript.encoded, b"," + dump(paused) if paused else b"", b"]}")
-        )
+        end = b"," + dump(paused) + b"]}" if paused else b"]}"
+        if transcript.blocks:
+            body = [head[0], *transcript.blocks, transcript.rest + end]
+        else:
+            body = [b"".join((head[0], transcript.rest, end))]
         if messages and messages[-1].role != "assistant":
             last = messages.pop()
             transcript.before = messages
@@ -183,15 +189,19 @@ class Format(ABC):
 
     def _extend(self, transcript: _Transcript, messages: list[Message]) -> None:
         items: list[Json] = []
+        begun = bool(transcript.blocks or transcript.rest)
         for turn in transcript.turns.feed(messages):
             if isinstance(turn, UserTurn):
                 items += self._user(turn)
                 continue
-            if not (items or transcript.encoded):
+            if not (items or begun):
                 items += self._opening()
             own = turn.raw.data if turn.raw and turn.raw.model == self.model else None
             items += self._assistant(turn, own.get(self.api) if isinstance(own, dict) else None)
-        transcript.encoded += (b"," if transcript.encoded else b"") + dump(items)[1:-1]
+        transcript.rest += (b"," if begun else b"") + dump(items)[1:-1]
+        if len(transcript.rest) >= _BLOCK_BYTES:
+            transcript.blocks.append(transcript.rest)
+            transcript.rest = b""
 
 
 def _resume(messages: list[Message], key: object) -> tuple[int, _Transcript | None]:
