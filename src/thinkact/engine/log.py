@@ -11,7 +11,7 @@ from thinkact.core.errors import StorageError, ThinkactError
 from thinkact.core.events import CallFinished, CallStarted, Event, StoredEvent
 from thinkact.core.thread import Thread
 from thinkact.engine.host import Host
-from thinkact.engine.store import Claim
+from thinkact.engine.store import Claim, Operation
 
 Listener = Callable[[Event], Any]
 
@@ -31,7 +31,7 @@ class Log:
         self._host = host
         self._claim = claim
         self._saved = saved
-        self._saving: tuple[asyncio.Future[None], int] | None = None
+        self._saving: tuple[Operation[None], int] | None = None
         self._announced = len(thread._events)
         self._announcing = asyncio.Lock()
         self._listeners: dict[str, Sequence[Listener]] = {}
@@ -74,7 +74,7 @@ class Log:
                 self._saving = (writing, len(self.thread._events))
             writing, end = saving = self._saving
             try:
-                await asyncio.shield(writing)
+                await writing.result()
             except Exception as error:
                 self._fail(error)
             else:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 from weakref import WeakSet
 
 from thinkact.core import codec
@@ -145,6 +145,27 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+class Operation(Generic[T]):
+    """Work on a journal. Any number may wait for it, and it goes on if they are cancelled."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self.ended = asyncio.Event()
+        self._work = work
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self._value = self._work()
+        except BaseException as error:
+            self._error = error
+
+    async def result(self) -> T:
+        await self.ended.wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+
 class Claim:
     """One run's right to write to a thread. Its operations happen in the order asked for."""
 
@@ -159,26 +180,25 @@ class Claim:
         self._head: tuple[str, str] | None = None
         self._taken = False
 
-    def _start(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """The work goes on when its waiter is cancelled, so the next in line waits for it."""
-        if self._store.quick:
-            done: asyncio.Future[T] = self._loop.create_future()
-            try:
-                done.set_result(work())
-            except Exception as error:
-                done.set_exception(error)
-            return done
-        before = self._latest
+    def _start(self, work: Callable[[], T]) -> Operation[T]:
+        operation, before = Operation(work), self._latest
 
-        def in_turn() -> T:
-            if before and not before.done():
+        def in_turn() -> None:
+            if before and not before.done():  # its waiter was cancelled
                 wait([before])
-            return work()
+            operation.run()
+            self._on_loop(operation.ended.set)
 
-        self._latest = self._store.submit(in_turn)
-        future = asyncio.wrap_future(self._latest)
-        future.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return future
+        if self._store.quick:
+            operation.run()
+            operation.ended.set()
+        else:
+            self._latest = self._store.submit(in_turn)
+        return operation
+
+    def _on_loop(self, callback: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(callback)
 
     async def take(self, load: Callable[[tuple[Head, list[str]] | None], T]) -> T:
         """Claim the thread, then give what the journal has of it to `load`."""
@@ -192,13 +212,13 @@ class Claim:
 
         holder = self._store.holder(self.thread_id)  # now, as it may leave while we are refused
         try:
-            return await asyncio.shield(self._start(claim_and_read))
+            return await self._start(claim_and_read).result()
         except ThreadBusy:
             if not (holder and await outwait_if_cancelled(holder._task)):
                 raise
-        return await asyncio.shield(self._start(claim_and_read))
+        return await self._start(claim_and_read).result()
 
-    def append(self, thread: Thread, start: int) -> asyncio.Future[None]:
+    def append(self, thread: Thread, start: int) -> Operation[None]:
         records, head = self._store.records_of(thread, start), None
         if (state := (thread.status, " ".join(p.id for p in thread.pending))) != self._head:
             self._head, head = state, head_of(thread)
@@ -207,8 +227,7 @@ class Claim:
 
     def lose(self) -> None:
         """From any thread: stop the run, as it can record nothing more."""
-        with suppress(RuntimeError):  # its loop has closed
-            self._loop.call_soon_threadsafe(self._on_lost)
+        self._on_loop(self._on_lost)
 
     async def release(self, patience: float | None) -> None:
         def let_go() -> None:
@@ -220,5 +239,6 @@ class Claim:
             finally:
                 self._store.drop(self)
 
-        if not (released := self._start(let_go)).done():
-            await asyncio.wait([released], timeout=patience)
+        if not (released := self._start(let_go)).ended.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(released.result(), patience)

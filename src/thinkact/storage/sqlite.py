@@ -89,6 +89,8 @@ class Database:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync stops at the cache
             connection.execute("PRAGMA secure_delete = ON")
+            # A short log is soon written over, and syncing that costs less than a file that grows.
+            connection.execute("PRAGMA wal_autocheckpoint = 128")
             if self._version(connection) < len(self._migrations):
                 self._migrate(connection)
         except BaseException:
