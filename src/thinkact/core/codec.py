@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-from thinkact.core.errors import StorageError
+from thinkact.core.errors import check_version
 from thinkact.core.events import StoredEvent
 from thinkact.core.messages import Json
 
@@ -62,11 +62,7 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
 def check_format(version: object, what: str) -> None:
     if not isinstance(version, int):
         raise ValueError("it has no format version")
-    if version > FORMAT:
-        raise StorageError(
-            f"{what} is in format {version}, and this thinkact reads up to format {FORMAT}. "
-            "Upgrade thinkact to open it."
-        )
+    check_version(what, version, FORMAT)
 
 
 def from_record(record: Json, thread_id: str) -> StoredEvent:

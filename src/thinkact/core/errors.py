@@ -74,6 +74,15 @@ class OutcomeUnknown(ToolError):
     """
 
 
+def check_version(what: str, version: int, latest: int) -> None:
+    """Refuse what a later release has stored."""
+    if version > latest:
+        raise StorageError(
+            f"{what} is in format {version}, and this thinkact reads up to format {latest}. "
+            "Upgrade thinkact to open it."
+        )
+
+
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
     """Turn a failed import inside the block into an error that gives the install line."""

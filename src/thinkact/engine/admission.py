@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-
-from pydantic_core import to_jsonable_python
 
 from thinkact.core import events as ev
 from thinkact.core.errors import ToolError, UsageError
@@ -15,7 +12,7 @@ from thinkact.core.pauses import Approve, Decision, Deny, Pending, Provide
 from thinkact.core.state import State
 from thinkact.engine.remembering import recall
 from thinkact.engine.run import Run
-from thinkact.tools.observation import MAX_CHARACTERS, observe
+from thinkact.tools.observation import MAX_CHARACTERS, as_stored, observe
 
 Content = str | Sequence[str | Image]
 
@@ -101,7 +98,7 @@ def _name(by: object) -> str | None:
 
 async def _checked(run: Run, owner: State, pending: Pending, decision: Approve) -> Json:
     try:
-        edit = json.loads(json.dumps(decision.arguments, default=to_jsonable_python))
+        edit = as_stored(decision.arguments)
         if not isinstance(edit, dict):
             raise ValueError("they must be a dict")
         inner = await run.find(owner.id)

@@ -1,8 +1,15 @@
-"""What can go wrong with a journal on a server, and with no other."""
+"""What a database may turn out to have lost."""
 
 from __future__ import annotations
 
 from thinkact.core.errors import StorageError
+
+
+def has_gaps(thread_id: str) -> StorageError:
+    return StorageError(
+        f"Thread {thread_id!r} is damaged: some of its records are missing. "
+        "Restore it from a backup, or delete it."
+    )
 
 
 def out_of_step(thread_id: str) -> StorageError:

@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 
-from thinkact.core.errors import StorageError
 from thinkact.core.journal import Head, busy, lost
-from thinkact.journal.faults import out_of_step
+from thinkact.journal.faults import has_gaps, out_of_step
 from thinkact.storage.postgres import Database
 
 _MIGRATIONS = [
@@ -113,10 +112,7 @@ class PostgresJournal:
             return None
         *head, length, records = rows[0]
         if len(records) < length - start:
-            raise StorageError(
-                f"Thread {thread_id!r} is damaged: some of its records are missing. "
-                "Restore it from a backup, or delete it."
-            )
+            raise has_gaps(thread_id)
         return Head(*head), records
 
     def heads(

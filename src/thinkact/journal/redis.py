@@ -18,7 +18,7 @@ from itertools import chain
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from thinkact.core.errors import StorageError, needs_extra
+from thinkact.core.errors import StorageError, check_version, needs_extra
 from thinkact.core.journal import Head, busy, lost
 from thinkact.journal.faults import out_of_step
 from thinkact.storage.remote import CONNECT_SECONDS, malformed, through_outage, without_secrets
@@ -139,11 +139,8 @@ class RedisJournal:
     def _check_format(self) -> None:
         if (version := self._redis.get("thinkact:format")) is None:
             self._redis.set("thinkact:format", FORMAT, nx=True)
-        elif int(version) > FORMAT:
-            raise StorageError(
-                f"The journal at {self._where} is in format {version}, and this thinkact "
-                f"reads up to format {FORMAT}. Upgrade thinkact to open it."
-            )
+        else:
+            check_version(f"The journal at {self._where}", int(version), FORMAT)
 
     def _check_durability(self) -> None:
         needed = []

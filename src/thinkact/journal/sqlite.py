@@ -7,8 +7,8 @@ import sqlite3
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from thinkact.core.errors import StorageError
 from thinkact.core.journal import Head, busy, lost
+from thinkact.journal.faults import has_gaps
 from thinkact.storage.sqlite import Database
 
 _MIGRATIONS = [
@@ -98,10 +98,7 @@ class SqliteJournal:
                 (thread_id, start),
             ).fetchall()
         if rows and rows[-1][0] != start + len(rows) - 1:
-            raise StorageError(
-                f"Thread {thread_id!r} is damaged: some of its records are missing. "
-                "Restore it from a backup, or delete it."
-            )
+            raise has_gaps(thread_id)
         return (Head(*head), [record for _, record in rows]) if head else None
 
     def heads(

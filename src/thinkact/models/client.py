@@ -97,13 +97,13 @@ class HttpModel:
                 break
             headers = response.headers if response else {}
             failure = self._explain(fault, headers.get("x-request-id") or headers.get("request-id"))
-            delay = 0.0
+            delay: float | None = 0.0
             if pool.closed:
                 raise ModelError(f"{self.profile.name} was closed during a request.")
             if not wire.adapt(request, settings, fault):
-                delay, failures = fault.delay(failures), failures + 1
-                if not fault.retry or failures > self._retries or delay > faults.LONGEST_WAIT:
-                    raise failure
+                delay, failures = fault.delay(failures, self._retries), failures + 1
+            if delay is None:
+                raise failure
             yield Restart(str(failure))
             await asyncio.sleep(delay)
             reader = wire.reader(request)

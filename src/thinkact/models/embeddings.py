@@ -60,12 +60,8 @@ class HttpEmbeddings:
             try:
                 vectors += await self._request(batch)
             except Fault as fault:
-                delay, failures = fault.delay(failures), failures + 1
-                if (
-                    not fault.retry
-                    or failures > self._model._retries
-                    or delay > faults.LONGEST_WAIT
-                ):
+                delay, failures = fault.delay(failures, self._model._retries), failures + 1
+                if delay is None:
                     raise self._model._explain(fault, None) from None
                 await asyncio.sleep(delay)
         return vectors

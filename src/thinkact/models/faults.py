@@ -72,10 +72,13 @@ class Fault(Exception):
         """Groq reports the model's own mistake as an error."""
         return "tool_use_failed" in self.code or "output_parse_failed" in self.code
 
-    def delay(self, attempt: int) -> float:
+    def delay(self, failures: int, retries: int) -> float | None:
+        """The wait before another attempt, after that many earlier failures; `None` to give up."""
+        if not self.retry or failures >= retries:
+            return None
         if self.wait is not None:
-            return self.wait
-        return min(FIRST_WAIT * 2.0 ** min(attempt, 8), 8.0) * (1 - random.random() / 4)
+            return self.wait if self.wait <= LONGEST_WAIT else None
+        return min(FIRST_WAIT * 2.0 ** min(failures, 8), 8.0) * (1 - random.random() / 4)
 
 
 def from_response(

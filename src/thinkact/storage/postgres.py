@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from thinkact.core.errors import StorageError, needs_extra
+from thinkact.core.errors import StorageError, check_version, needs_extra
 from thinkact.storage.remote import CONNECT_SECONDS, malformed, through_outage, without_secrets
 
 with needs_extra("postgres", "PostgreSQL"):
@@ -163,11 +163,7 @@ class Database:
             return 0
         query = "SELECT coalesce(max(version), 0) FROM thinkact_formats WHERE part = %s"
         version: int = connection.execute(query, (self._part,)).fetchall()[0][0]
-        if version > len(self._migrations):
-            raise StorageError(
-                f"The {self._part} at {self.where} is in format {version}, and this thinkact "
-                f"reads up to format {len(self._migrations)}. Upgrade thinkact to open it."
-            )
+        check_version(f"The {self._part} at {self.where}", version, len(self._migrations))
         return version
 
     def _migrate(self, connection: Connection) -> None:

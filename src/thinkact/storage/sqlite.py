@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
 
-from thinkact.core.errors import StorageError
+from thinkact.core.errors import StorageError, check_version
 
 LOCK_WAIT_SECONDS = 10.0
 
@@ -103,11 +103,7 @@ class Database:
             return 0
         query = "SELECT coalesce(max(version), 0) FROM thinkact_formats WHERE part = ?"
         version: int = connection.execute(query, (self._part,)).fetchone()[0]
-        if version > len(self._migrations):
-            raise StorageError(
-                f"The {self._part} at {self.path} is in format {version}, and this thinkact "
-                f"reads up to format {len(self._migrations)}. Upgrade thinkact to open it."
-            )
+        check_version(f"The {self._part} at {self.path}", version, len(self._migrations))
         return version
 
     def _migrate(self, connection: sqlite3.Connection) -> None:

@@ -43,6 +43,11 @@ def value_of(text: str, structured: bool) -> Any:
     return json.loads(text) if structured else text
 
 
+def as_stored(value: Any) -> Any:
+    """Arguments from Python code, as a journal would give them back."""
+    return json.loads(json.dumps(value, default=to_jsonable_python))
+
+
 def _jsonable(value: Any) -> Any:
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")

@@ -6,11 +6,8 @@ go on from a snapshot, the model is told which of its calls were made.
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from thinkact.core.errors import ToolError
 from thinkact.core.events import Suspended
@@ -24,7 +21,7 @@ from thinkact.engine.catalog import Parked, RunTool
 from thinkact.engine.code.interpreter import BlockFailed, Ended, Interpreter, Reached
 from thinkact.engine.loop import finish_calls
 from thinkact.engine.run import Run, Setup
-from thinkact.tools.observation import observe, value_of
+from thinkact.tools.observation import as_stored, observe, value_of
 
 
 def _parameters(code: str) -> None: ...
@@ -135,7 +132,7 @@ class _Block:
         arguments = dict(zip(parameters, reached.positional, strict=False))
         if twice := arguments.keys() & reached.named.keys():
             raise TypeError(f"{min(twice)} is given twice")
-        arguments = json.loads(json.dumps(arguments | reached.named, default=to_jsonable_python))
+        arguments = as_stored(arguments | reached.named)
         call = self._run.catalog.unwrapped(Call(name, arguments))
         if tool:
             self._run.catalog.tools[call.name]._bind(call.arguments, self._run.context)
