@@ -19,6 +19,8 @@ from thinkact import (
     ToolsUnsupported,
     Usage,
     UsageError,
+    models,
+    protocols,
 )
 from thinkact.models import Completion, Reasoning, Restart
 from thinkact.testing import ScriptedModel
@@ -263,13 +265,42 @@ async def test_the_prompt_of_any_past_step_can_be_seen_again():
     assert [await agent.aprompt(thread, index) for index in steps] == agent.model.requests
 
 
+def test_a_protocol_can_be_written_from_public_names():
+    class Shouting:
+        name, done, text = "shouting", False, ""
+
+        def fit(self, brief):
+            return self
+
+        def request(self, messages, *, last):
+            return models.Request("Shout.", messages)
+
+        def render(self, messages):
+            return list(messages)
+
+        def reader(self, transcript):
+            return Shouting()
+
+        def feed(self, text):
+            self.text += text
+            return ()
+
+        def finish(self, completion):
+            return protocols.Reading(protocols.Answer(self.text.upper()), written=self.text)
+
+    agent = scripted(["hel", "lo"], protocol=Shouting())
+    assert (agent.run("Hi").answer, agent.model.requests[0].system) == ("HELLO", "Shout.")
+
+
 def test_a_script_that_closes_nothing_exits_silently_and_imports_little(tmp_path):
     script = """
 import sys, thinkact
 assert not {"pydantic", "aiohttp"} & sys.modules.keys()
 from thinkact.testing import ScriptedModel
-agent = thinkact.Agent(ScriptedModel(["A", "B"]), journal="j.db")
+def double(n: int): "Twice n."
+agent = thinkact.Agent(ScriptedModel(["A", "B"]), tools=[double], journal="j.db")
 print(agent.run("Hi").answer)
+assert "pydantic" not in sys.modules
 left_open = agent.stream("Hi", thread="t")
 next(left_open)
 assert not {"xllamacpp", "rich", "typer", "prompt_toolkit"} & sys.modules.keys()

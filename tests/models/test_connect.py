@@ -7,7 +7,8 @@ import pytest
 from support.provider import ask
 from thinkact.core.errors import AuthenticationError, UsageError
 from thinkact.core.model import Profile
-from thinkact.models import connect, resolve
+from thinkact.models import connect
+from thinkact.models.naming import resolve
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,8 @@ from thinkact.core.errors import (
     ToolsUnsupported,
 )
 from thinkact.core.messages import Message
-from thinkact.models import connect, resolve
+from thinkact.models import connect
+from thinkact.models.naming import resolve
 
 RETRIED = "retried"
 

@@ -10,7 +10,6 @@ from typing import Any, Generic, Self, cast
 
 from typing_extensions import TypeForm
 
-from thinkact import models
 from thinkact.agent import settings
 from thinkact.agent.blocking import run_blocking, stream_blocking
 from thinkact.agent.function import F, as_function
@@ -37,6 +36,7 @@ from thinkact.engine.remembering import LongTermMemory
 from thinkact.engine.retrospect import prompt_before
 from thinkact.engine.run import Instructions, Interceptor, Setup
 from thinkact.engine.subagent import SubAgent
+from thinkact.models import naming
 from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset
 
@@ -95,7 +95,7 @@ class Agent(Generic[Output]):
             raise UsageError(f"`history` is Compact(), Window(n) or a function, not {history!r}.")
         if not isinstance(memory, Toolset | None):
             raise UsageError(f"`memory` takes Memory(path), not {memory!r}.")
-        resolved = models.resolve(model)
+        resolved = naming.resolve(model)
         first_line = (
             instructions.strip().partition("\n")[0] if isinstance(instructions, str) else ""
         )

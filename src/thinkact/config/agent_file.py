@@ -20,7 +20,7 @@ from thinkact.core.errors import UsageError
 from thinkact.core.limits import Limits
 from thinkact.engine.depth import MAX_DEPTH
 from thinkact.memory import Memory
-from thinkact.models import resolve
+from thinkact.models.naming import resolve
 from thinkact.toolsets.mcp.elicitation import Elicit
 
 MAX_AGENTS = 500

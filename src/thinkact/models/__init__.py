@@ -1,5 +1,6 @@
 """Language models by name: hosted providers, local servers and the embedded one."""
 
+from thinkact.core.messages import Raw
 from thinkact.core.model import (
     Completion,
     Profile,
@@ -9,16 +10,16 @@ from thinkact.core.model import (
     ToolSpec,
     WireCall,
 )
-from thinkact.models.naming import connect, resolve
+from thinkact.models.naming import connect
 
 __all__ = [
     "Completion",
     "Profile",
+    "Raw",
     "Reasoning",
     "Request",
     "Restart",
     "ToolSpec",
     "WireCall",
     "connect",
-    "resolve",
 ]

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from thinkact.core.errors import UsageError
 from thinkact.core.messages import Call
-from thinkact.core.protocol import Answer, Correction, Protocol, Question
+from thinkact.core.protocol import (
+    Answer,
+    Brief,
+    Correction,
+    Dialect,
+    Protocol,
+    Question,
+    Reader,
+    Reading,
+)
 from thinkact.protocols.bracket import BracketProtocol
 from thinkact.protocols.code import CodeProtocol
 from thinkact.protocols.json import JsonProtocol
@@ -15,15 +24,19 @@ from thinkact.protocols.xml import XmlProtocol
 __all__ = [
     "Answer",
     "BracketProtocol",
+    "Brief",
     "Call",
     "CodeProtocol",
     "Correction",
+    "Dialect",
     "JsonProtocol",
     "NativeProtocol",
+    "Protocol",
     "Question",
     "ReactProtocol",
+    "Reader",
+    "Reading",
     "XmlProtocol",
-    "resolve",
 ]
 
 _BUILT_IN: dict[str, Protocol] = {
