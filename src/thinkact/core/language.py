@@ -7,16 +7,16 @@ from typing import Literal
 
 Language = Literal["en", "zh"]
 
-_HAN = re.compile("[\u4e00-\u9fff]")
-_KANA = re.compile("[\u3040-\u30ff]")
-_WORD = re.compile("[A-Za-z]+")
+_HAN = "[\u4e00-\u9fff]"
+_KANA = "[\u3040-\u30ff]"
+_WORD = "[A-Za-z]+"
 
 
 def language_of(text: str) -> Language:
     """Chinese prose often carries Latin names and code, and English may quote a Chinese name."""
     sample = text[:500]
-    han = len(_HAN.findall(sample))
-    chinese = han > 0 and han >= len(_WORD.findall(sample)) and not _KANA.search(sample)
+    han = 0 if sample.isascii() else len(re.findall(_HAN, sample))
+    chinese = han > 0 and han >= len(re.findall(_WORD, sample)) and not re.search(_KANA, sample)
     return "zh" if chinese else "en"
 
 
