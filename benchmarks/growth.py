@@ -6,6 +6,7 @@ Times are process CPU. It needs Linux, and starts the scripted server of the fra
 import asyncio
 import gc
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -122,6 +123,26 @@ async def many_runs(folder):
         print(f"Memory after 2,000 and 10,000 {name} runs: {sizes[0]:.1f}, {sizes[1]:.1f} MiB")
 
 
+def first_lines(folder, url):
+    """Wall time, as a person would feel it."""
+
+    def wait(*arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "thinkact", *arguments]
+        with subprocess.Popen(command, cwd=folder, **pipes) as child:
+            child.stdout.readline()
+            seconds = time.perf_counter() - start
+            rest = child.stdout.read()
+        assert child.returncode == 0, rest
+        return seconds
+
+    run = ["run", "Hi", "--model", "compatible:steps-0", "--base-url", url, "--journal", "run.db"]
+    for arguments in (["--help"], run):
+        seconds = statistics.median(wait(*arguments) for _ in range(5))
+        print(f"The first line of `thinkact {arguments[0]}`: {seconds:.2f} s")
+
+
 def main():
     command = [sys.executable, Path(__file__).parent / "frameworks" / "server.py"]
     with (
@@ -133,6 +154,7 @@ def main():
             asyncio.run(many_runs(Path(folder)))  # first, while no freed memory can hide growth
             asyncio.run(long_threads(Path(folder), url))
             many_threads(Path(folder))
+            first_lines(folder, url)
         finally:
             server.kill()
 

@@ -6,6 +6,10 @@ WIDTH, HEIGHT, LABEL, BAR, ROW = 420, 190, 105, 240, 20
 COLOURS = {"thinkact": "#2563eb", "bare_loop": "#93c5fd"}
 
 
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
 def draw(table):
     parts = []
     for index, (heading, row) in enumerate(table.items()):
@@ -13,12 +17,11 @@ def draw(table):
         parts.append(f'<text x="{left}" y="{top}" font-weight="600">{escape(heading)}</text>')
         for place, (name, value) in enumerate(sorted(row.items(), key=lambda item: item[1])):
             y, length = top + 12 + place * ROW, max(BAR * value / max(row.values()), 1)
-            figure = f"{value:,.0f}" if value >= 20 else f"{value:.2f}"
             parts += [
                 f'<text x="{left}" y="{y + 12}">{name.replace("_", " ")}</text>',
                 f'<rect x="{left + LABEL}" y="{y}" width="{length:.1f}" height="14" rx="2" '
                 f'fill="{COLOURS.get(name, "#cbd5e1")}"/>',
-                f'<text x="{left + LABEL + length + 6:.1f}" y="{y + 12}">{figure}</text>',
+                f'<text x="{left + LABEL + length + 6:.1f}" y="{y + 12}">{figure(value)}</text>',
             ]
     size = f'width="{2 * WIDTH}" height="{(len(table) + 1) // 2 * HEIGHT + 8}"'
     return (

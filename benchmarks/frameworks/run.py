@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from chart import draw
+from chart import draw, figure
 
 HERE = Path(__file__).resolve().parent
 HOME = Path(tempfile.gettempdir(), "thinkact-benchmark")
@@ -32,6 +32,8 @@ CONTENDERS = {
     "pydantic_ai": (["pydantic-ai-slim[openai]==2.81.0"], ["pydantic-ai-harness==0.81.0"]),
     "smolagents": (["smolagents[openai]==1.26.0"], None),
 }
+# What several of them depend on, and spend most of their time in.
+PINNED = ["aiohttp==3.14.5", "langgraph==1.3.6", "openai==3.76.1", "pydantic==2.14.4"]
 # The whole environment of a driver: it inherits no key, proxy or tracing setting.
 ENVIRONMENT = {
     "HOME": str(HOME),
@@ -56,17 +58,17 @@ WORK = {
     "saved20": ("steps", "steps-20", True),
     "saved200": ("steps", "steps-200", True),
 }
-ROWS = [  # heading, work, field, divisor
-    ("Cold start, through a one-step run (s)", "cold", "cpu", 1),
-    ("A step, in a 20-step run (ms)", "steps20", "cpu", 0.02),
-    ("A step, in a 200-step run (ms)", "steps200", "cpu", 0.2),
-    ("A streamed chunk (µs)", "chunks", "cpu", 0.002),
-    ("200 concurrent runs of 5 steps (s)", "concurrent", "cpu", 1),
-    ("Their peak memory (MiB)", "concurrent", "rss", 2**20),
-    ("A step saved to SQLite, at 20 steps (ms)", "saved20", "cpu", 0.02),
-    ("A step saved to SQLite, at 200 steps (ms)", "saved200", "cpu", 0.2),
-    ("Disk, for those 200 steps (KB)", "saved200", "disk", 1000),
-    ("Install size (MiB)", "install", "size", 2**20),
+ROWS = [  # heading, work, field, divisor, target: times less than the best peer, or a ceiling
+    ("Cold start, through a one-step run (s)", "cold", "cpu", 1, "3×"),
+    ("A step, in a 20-step run (ms)", "steps20", "cpu", 0.02, "4×"),
+    ("A step, in a 200-step run (ms)", "steps200", "cpu", 0.2, "10×"),
+    ("A streamed chunk (µs)", "chunks", "cpu", 0.002, "5×"),
+    ("200 concurrent runs of 5 steps (s)", "concurrent", "cpu", 1, "4×"),
+    ("Their peak memory (MiB)", "concurrent", "rss", 2**20, "under 65"),
+    ("A step saved to SQLite, at 20 steps (ms)", "saved20", "cpu", 0.02, "3×"),
+    ("A step saved to SQLite, at 200 steps (ms)", "saved200", "cpu", 0.2, "10×"),
+    ("Disk, for those 200 steps (KB)", "saved200", "disk", 1000, "under 500"),
+    ("Install size (MiB)", "install", "size", 2**20, ""),
 ]
 
 
@@ -79,11 +81,12 @@ def install(name):
     packages, more = CONTENDERS[name]
     stamp = HOME / name / "installed.json"
     known = json.loads(stamp.read_text()) if stamp.exists() else {}
-    if name == "thinkact" or known.get("packages") != [packages, more]:
+    if name == "thinkact" or known.get("packages") != [packages, more, PINNED]:
         subprocess.run(
             [*UV, "venv", "--clear", "--python", sys.executable, HOME / name], check=True
         )
-        add = [*UV, "pip", "install", "--compile-bytecode", "--python", python(name)]
+        (pins := HOME / "pins.txt").write_text("\n".join(PINNED))
+        add = [*UV, "pip", "install", "--compile-bytecode", "-c", pins, "--python", python(name)]
         subprocess.run([*add, "--refresh-package", "thinkact", *packages], check=True)
         files = (HOME / name / "lib").rglob("*")
         size = sum(
@@ -91,7 +94,7 @@ def install(name):
         )
         if more:
             subprocess.run(add + more, check=True)
-        known = {"packages": [packages, more], "size": size}
+        known = {"packages": [packages, more, PINNED], "size": size}
         stamp.write_text(json.dumps(known))
     return {"size": known["size"]}
 
@@ -126,26 +129,31 @@ def measure(names, repeats):
         print(f"measured {work}", file=sys.stderr)
     return {
         heading: {name: got[work][field] / by for name, got in results.items() if work in got}
-        for heading, work, field, by in ROWS
+        for heading, work, field, by, _ in ROWS
     }
 
 
+def judge(row, target):
+    """The cells for the best peer's figure over ours, and for the target."""
+    peers = [value for name, value in row.items() if name not in ("thinkact", "bare_loop")]
+    if not (peers and "thinkact" in row):
+        return ["", ""]
+    ratio = min(peers) / row["thinkact"]
+    if not target:
+        return [f"{ratio:.1f}", ""]
+    bound = float(target.removeprefix("under ").removesuffix("×"))
+    met = ratio >= bound if target.endswith("×") else row["thinkact"] < bound
+    return [f"{ratio:.1f}", f"{target}: {'met' if met else '**missed**'}"]
+
+
 def print_table(table, names):
-    print(
-        f"| Work | {' | '.join(names)} | best peer ÷ thinkact |\n|---{'|--:' * (len(names) + 1)}|"
-    )
-    for heading, row in table.items():
-        cells = [
-            ""
-            if name not in row
-            else f"{row[name]:,.0f}"
-            if row[name] >= 20
-            else f"{row[name]:.2f}"
-            for name in names
-        ]
-        peers = [value for name, value in row.items() if name not in ("thinkact", "bare_loop")]
-        ratio = f"{min(peers) / row['thinkact']:.1f}" if peers and "thinkact" in row else ""
-        print(f"| {heading} | {' | '.join(cells)} | {ratio} |")
+    labels = " | ".join(name.replace("_", " ") for name in names)
+    print(f"| Work | {labels} | Best peer ÷ thinkact | Target |")
+    print(f"|---{'|--:' * (len(names) + 1)}|---|")
+    for heading, *_, target in ROWS:
+        row = table[heading]
+        cells = [figure(row[name]) if name in row else "" for name in names]
+        print(f"| {' | '.join([heading, *cells, *judge(row, target)])} |")
 
 
 def main():
@@ -165,7 +173,7 @@ def main():
             server.kill()
     print_table(table, names)
     if options.chart:
-        charted = [heading for heading, _, field, _ in ROWS if field == "cpu"]
+        charted = [heading for heading, _, field, *_ in ROWS if field == "cpu"]
         options.chart.write_text(draw({h: table[h] for h in charted[:5] + charted[-1:]}), "utf-8")
 
 

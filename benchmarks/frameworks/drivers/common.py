@@ -14,6 +14,7 @@ URL = os.environ["BENCHMARK_URL"]
 KEY = "dummy"
 PROMPT = "Add the numbers."
 PAD = " lorem ipsum dolor sit amet" * 38  # about 1 KB
+SHORT_RUNS = 5
 calls = []
 
 
@@ -37,6 +38,18 @@ async def timed(work, expected_calls):
     return cpu
 
 
+async def streamed(run, session, count):
+    chunks = []
+    cpu = await timed([run(session, chunks.append)], 0)
+    assert "".join(chunks).count("tok ") == count - 1 <= len(chunks), len(chunks)
+    return cpu
+
+
+async def typical(sample):
+    """A short run is over in milliseconds, so one hiccup of the machine could double it."""
+    return sorted([await sample(f"s{n}") for n in range(SHORT_RUNS)])[SHORT_RUNS // 2]
+
+
 async def measure(agent, task, model, db=None):
     count = int(model.split("-")[1])
     if task == "cold":
@@ -46,17 +59,14 @@ async def measure(agent, task, model, db=None):
         async with agent("chunks-50", None, None) as run:
             await run("warm", lambda _: None)
         async with agent(model, None, None) as run:
-            chunks = []
-            cpu = await timed([run("s", chunks.append)], 0)
-            assert "".join(chunks).count("tok ") == count - 1 <= len(chunks), len(chunks)
-            return cpu
+            return await typical(lambda session: streamed(run, session, count))
     # Lazy set-up, the connection and the database's schema are warmed up, and not counted.
     async with agent(model if count <= 20 else "steps-1", db, 10_000) as run:
         await run("warm")
         if task == "concurrent":
             return await timed([run(f"s{n}") for n in range(200)], 200 * count)
         if count <= 20:
-            return await timed([run("s")], count)
+            return await typical(lambda session: timed([run(session)], count))
     async with agent(model, db, 10_000) as run:
         return await timed([run("s")], count)
 
