@@ -137,12 +137,7 @@ def _moved(tool: object, options: Options) -> object:
     if type(tool) is Files and options.workspace:
         return Files(options.workspace)
     if type(tool) is Shell and (options.workspace or options.network is not None):
-        return Shell(
-            options.workspace or tool._workspace.root,
-            network=tool._network if options.network is None else options.network,
-            timeout=tool._timeout,
-            sandbox=tool._wanted,
-        )
+        return tool._moved(options.workspace, options.network)
     return tool
 
 

@@ -165,7 +165,7 @@ class Case(Part):
             names = [tool for tool in self.tools if isinstance(tool, str)]
         if self.database:
             tools.append(equipment.database_tools(trial.folder, self.database))
-        limits = trial.agent._setup.limits
+        limits = trial.agent.limits
         limits = replace(limits, steps=trial.steps or self.steps or limits.steps)
         with equipment.workspace_tools(workspace, names, own) as toolsets:
             unconfined = any(isinstance(t, Shell) and t.sandbox.needs_approval for t in toolsets)

@@ -45,8 +45,8 @@ def workspace_tools(
     if SHELL_TOOL not in names:
         yield toolsets
         return
-    like = next((tool for tool in own if isinstance(tool, Shell)), None) or Shell(workspace)
-    shell = Shell(workspace, network=like._network, timeout=like._timeout, sandbox=like._wanted)
+    like = next((tool for tool in own if isinstance(tool, Shell)), None)
+    shell = like._moved(workspace) if like else Shell(workspace)
     try:
         yield [*toolsets, shell]
     finally:

@@ -62,7 +62,7 @@ def find_endpoint(
     if provider.hosted and not (key or loopback or (base_url and headers)):
         raise AuthenticationError(
             f"No API key. Set {' or '.join([variable, *provider.regions])} in the environment or "
-            "in a UTF-8 .env file in the current folder, or pass api_key= to connect."
+            "in a UTF-8 .env file in the current folder. In Python, connect also takes api_key=."
         )
     sent = {"content-type": "application/json", "user-agent": "thinkact"}
     if key:

@@ -47,6 +47,15 @@ class Shell(Toolset):
         self._wanted = sandbox or os.environ.get("THINKACT_SANDBOX")
         self._scratch: Scratch | None = None
 
+    def _moved(self, root: str | os.PathLike[str] | None, network: bool | None = None) -> Shell:
+        """A new shell with the same settings, but for those that are given."""
+        return Shell(
+            root or self._workspace.root,
+            network=self._network if network is None else network,
+            timeout=self._timeout,
+            sandbox=self._wanted,
+        )
+
     @cached_property
     def sandbox(self) -> Sandbox:
         """What confines commands: its `name`, its `gaps`, and whether it `needs_approval`."""

@@ -9,9 +9,8 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import platformdirs
-
 from thinkact import ThinkactError
+from thinkact.models.local.cache import cache_root
 
 VERSION = "2026.3.23"
 NAME = f"bfcl_eval-{VERSION}-py3-none-any.whl"
@@ -20,8 +19,7 @@ _DOWNLOAD = ["download", "--no-deps", "--only-binary=:all:", f"bfcl-eval=={VERSI
 
 
 def cached() -> Path:
-    root = os.environ.get("THINKACT_CACHE") or platformdirs.user_cache_dir("thinkact", False)
-    path = Path(root, "evals", NAME).expanduser()
+    path = cache_root() / "evals" / NAME
     if not _is_pinned(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent) as folder:

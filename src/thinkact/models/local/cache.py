@@ -12,10 +12,14 @@ from thinkact.core.errors import ModelError
 from thinkact.models.local.source import Repository, Source
 
 
-def folder_of(repository: Repository) -> Path:
+def cache_root() -> Path:
     root = os.environ.get("THINKACT_CACHE") or platformdirs.user_cache_dir("thinkact", False)
+    return Path(root).expanduser()
+
+
+def folder_of(repository: Repository) -> Path:
     name = repository.id.lower().replace("/", "--")
-    return Path(root, "models", "v1", name, repository.quant or "default").expanduser()
+    return cache_root() / "models" / "v1" / name / (repository.quant or "default")
 
 
 def ready(repository: Repository) -> Path | None:

@@ -18,7 +18,7 @@ from thinkact.models.local import source
 if TYPE_CHECKING:
     from thinkact.models.local.server import Server
 
-FEATURE = "The embedded model"
+FEATURE = "The embedded model, which runs unless you name another such as qwen:qwen-plus,"
 DEFAULT_WINDOW = 16_384
 # Reading a full window takes a slow CPU a quarter of an hour, and requests queue for one slot.
 DIRECT: Json = {"thinking": False, "timeout": 3600, "temperature": 0, "max_tokens": 2048}
