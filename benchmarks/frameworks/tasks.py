@@ -1,0 +1,120 @@
+"""Pass rates of thinkact and two other frameworks, on the same model, server, tools and tasks.
+
+Usage: python benchmarks/frameworks/tasks.py [--cases SUITE] [--base-url URL] [NAME ...]
+
+A peer runs its own loop, with its own prompts, in its own environment. thinkact's evaluator sees
+it as a model that makes one call at a time, so the same code runs the tools and judges the cases.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import threading
+from contextlib import closing, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+from environments import ENVIRONMENT, HERE, HOME, install, python
+
+from thinkact import Agent, Usage, connect
+from thinkact.evals.configuration import Configuration
+from thinkact.evals.loading import load
+from thinkact.evals.results import Results
+from thinkact.evals.running import evaluate
+from thinkact.evals.summary import summarise, table
+from thinkact.models import Completion, Profile, WireCall
+from thinkact.models.local.cache import weights
+from thinkact.models.local.server import shared_server
+from thinkact.models.local.source import parse
+from thinkact.protocols import NativeProtocol, ReactProtocol
+
+NAMES = ["thinkact", "smolagents", "pydantic_ai"]
+MODEL, WINDOW = "HuggingFaceTB/SmolLM3-3B", 16_384
+OPTIONS = {"temperature": 0, "max_tokens": 1024, "timeout": 3600}
+HEADERS = {"Connection": "close"}  # llama.cpp hangs up after a stream
+REPLIES = 8  # from the model, in one task
+CALLS = 40  # a block of code makes many in one reply
+
+
+class Peer:
+    """One process for each task, which writes a call or its answer and reads the result."""
+
+    def __init__(self, name, url, key):
+        install(name)
+        self.profile = Profile(name, leaks_calls=False)  # so that we mend none of its replies
+        self._settings = {"url": url, "key": key, "options": OPTIONS, "replies": REPLIES}
+        self._child = None
+
+    async def stream(self, request):
+        if len(request.messages) == 1:
+            self._start(request)
+        else:
+            result = next(m for m in reversed(request.messages) if m.role == "tool")
+            self._send({"text": result.content, "failed": result.failed})
+        move = json.loads(self._child.stdout.readline())
+        if "answer" in move:
+            self.close()
+            yield move["answer"] or "(no answer)"
+            yield Completion(usage=Usage(*move["tokens"]))
+        else:
+            call = WireCall(move["name"], json.dumps(move["arguments"]), str(len(request.messages)))
+            yield Completion((call,), usage=Usage())
+
+    def close(self):
+        if child := self._child:
+            self._child = None
+            child.kill()
+            child.communicate()
+
+    def _start(self, request):
+        self.close()
+        name = self.profile.name
+        command = [python(name), HERE / "solvers" / f"with_{name}.py"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._child = subprocess.Popen(command, env=ENVIRONMENT, text=True, **pipes)
+        tools = [asdict(tool) for tool in request.tools if tool.name != "read_result"]
+        task = {"task": request.messages[0].content, "instructions": request.system, "tools": tools}
+        self._send(self._settings | task)
+
+    def _send(self, value):
+        print(json.dumps(value), file=self._child.stdin, flush=True)
+
+
+def measure(name, tasks, url, key, results):
+    if name == "thinkact":  # as `local` has it, but on the server that the others use
+        options = OPTIONS | {"thinking": False, "window": WINDOW, "headers": HEADERS}
+        model = connect("llamacpp:thinkact", base_url=url, api_key=key, **options)
+        protocol, steps, ending = ReactProtocol(grammar=True), REPLIES, nullcontext()
+    else:  # with no template, all that a peer is given is the toolsets' own instructions
+        model = Peer(name, url, key)
+        protocol, steps, ending = NativeProtocol(template=""), CALLS, closing(model)
+    outcomes = []
+    with ending, Agent(model, protocol=protocol, journal=results.journal) as agent:
+        for outcome, _ in evaluate(tasks, Configuration(agent, steps=steps), results):
+            print(name, outcome.status, outcome.id, *outcome.problems[:1], file=sys.stderr)
+            outcomes.append(outcome)
+    return summarise(name, tasks, outcomes)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--cases", default="tasks:report", help="each must be of one turn")
+    parser.add_argument("--base-url", help="a llama.cpp server, in place of the embedded one")
+    parser.add_argument("--results", type=Path, default=HOME / "results")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    url, key = options.base_url, "none"
+    if not url:
+        never = threading.Event()
+        server = shared_server(weights(parse(MODEL), never), WINDOW, never)
+        url, key = server.url, server.key
+    tasks, results = load(options.cases), Results(options.results)
+    names = options.names or NAMES
+    print(table([row for name in names for row in measure(name, tasks, url, key, results)]))
+
+
+if __name__ == "__main__":
+    main()
