@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 import pytest
+from llguidance import LLMatcher, LLTokenizer
 
 from support.local import TINY, gguf_file, reply
 from support.replies import BRIEF, TOOLS, read, shape
 from thinkact import Call, Message, connect
-from thinkact.core.messages import Written
 from thinkact.core.model import Profile
 from thinkact.core.protocol import Answer, Brief
 from thinkact.protocols import BracketProtocol, JsonProtocol, ReactProtocol, XmlProtocol
 from thinkact.protocols.literals import read_json
 
-each_kind = pytest.mark.parametrize(
-    "kind", [ReactProtocol, XmlProtocol, JsonProtocol, BracketProtocol]
-)
+PLAIN = [XmlProtocol, JsonProtocol, BracketProtocol]
+each_kind = pytest.mark.parametrize("kind", [ReactProtocol, *PLAIN])
+each_plain_kind = pytest.mark.parametrize("kind", PLAIN)
 ZIG = '{"verdict": "zig"}'
 ABLE = Profile(grammar=True)
 VERDICT = shape(verdict={"enum": ["zig", "zag"]}) | {"additionalProperties": False}
@@ -40,7 +40,7 @@ def test_a_grammar_needs_both_the_switch_and_an_able_model(kind):
 
 
 @pytest.mark.slow
-@each_kind
+@each_plain_kind
 async def test_each_move_of_a_grammar_is_read_as_that_move(kind, model):
     """The model is steered into each move in turn, since left alone it would always pick one."""
     protocol = kind(grammar=True)
@@ -75,16 +75,14 @@ async def test_a_plain_answer_is_allowed(kind, model):
 
 
 @pytest.mark.slow
-@each_kind
+@each_plain_kind
 @pytest.mark.parametrize("calls", [(), (Call("add", {"a": 7, "b": 8}),)])
 async def test_a_whole_grammar_lets_the_model_choose(kind, calls, model):
     """Shown one reply again and again, the model copies it unless the grammar is in its way."""
     protocol = kind(grammar=True)
     brief = Brief(tools=TOOLS, output=VERDICT, profile=ABLE)
     dialect = protocol.fit(brief)
-    move = 'Action: add\nAction Input: {"a": 7, "b": 8}' if calls else f"Final Answer: {ZIG}"
-    in_react = Written("react", f"Thought: Again.\n{move}")  # whose grammar requires a thought
-    example = Message("assistant", "" if calls else ZIG, calls, written=in_react)
+    example = Message("assistant", "" if calls else ZIG, calls)
     messages = dialect.render([Message("user", "Again"), example] * 4 + [Message("user", "Again")])
     text, _ = await reply(model, replace(dialect.request(messages, last=False), system="Repeat."))
     outcome = read(protocol, text, brief=brief)[0].outcome
@@ -93,3 +91,18 @@ async def test_a_whole_grammar_lets_the_model_choose(kind, calls, model):
         assert outcome[0].name == "add"
     else:
         assert "verdict" in read_json(outcome.text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("copies", [1, 5])
+async def test_the_engine_keeps_to_reacts_questions(copies):
+    """It drops a grammar that is too much for it without an error, and the model then runs free."""
+    tools = tuple(replace(t, name=f"{t.name}{n}") for t in TOOLS for n in range(copies))
+    dialect = ReactProtocol(grammar=True).fit(Brief(tools=tools, output=VERDICT, profile=ABLE))
+    request = dialect.request(dialect.render([Message("user", "Add 7 and 8.")]), last=False)
+    model = connect(f"local:{gguf_file(TINY)}", max_tokens=150, temperature=0)
+    text, _ = await reply(model, replace(request, system="Be brief."))
+    await model.aclose()
+    matcher = LLMatcher(LLTokenizer("byte"), request.grammar)
+    assert " help with this request? " in text
+    assert matcher.consume_tokens(list(text.encode())), text

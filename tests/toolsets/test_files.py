@@ -126,6 +126,15 @@ def test_following_the_notes_reads_the_whole_file(files, root, widths):
     assert seen == text
 
 
+@pytest.mark.parametrize("old", ["", "port = 1", "0"])
+def test_a_failed_edit_shows_the_file_if_it_is_short(files, root, old):
+    for padding, shown in [("", True), ("#\n" * 1000, False)]:
+        (root / "a.ini").write_text(f"{padding}port = 80\nsize = 10\n")
+        with pytest.raises(ToolError) as raised:
+            files.edit_file("a.ini", old, "x")
+        assert str(raised.value).endswith("port = 80\nsize = 10\n") == shown
+
+
 def test_reading_says_what_is_wrong(files, root):
     (root / "src").mkdir()
     (root / "src/hello.py").write_text("x\n")
@@ -143,11 +152,12 @@ def test_reading_says_what_is_wrong(files, root):
         (["loop"], "not an ordinary file"),
         (["src/hello.py", "5-9"], "ends at line 1"),
         (["src/hello.py", "9-5"], '"5-9"'),
-        (["src/hello.py", "top"], "10-20"),
+        (["src/hello.py", "top 5"], "10-20"),
     ]:
         with pytest.raises(ToolError, match=message):
             files.read_file(*arguments)
     assert files.read_file("empty") == "The file is empty."
+    assert files.read_file("src/hello.py", "the greeting") == "x\n"
     assert "not UTF-8" in files.read_file("gbk.txt")
     assert files.search_files("x") == "src/hello.py:1: x"
 

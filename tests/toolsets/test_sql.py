@@ -146,3 +146,40 @@ def test_another_dialect_works_on_the_users_word(root):
     assert call(sql, "describe_table", table="t").output == "t\n  x INTEGER NOT NULL"
     assert call(sql, "run_query", sql="SELECT x FROM t;").output == "x\n5"
     assert "one statement" in call(sql, "run_query", sql="SELECT 1; SELECT 2").output
+
+
+def prompt_with(sql):
+    model = ScriptedModel(["Hi."])
+    Agent(model, tools=[sql]).run("Hello")
+    return model.requests[0].system
+
+
+def test_a_small_schema_is_in_the_prompt_and_its_rows_are_not(shop):
+    prompt = prompt_with(SQL(shop))
+    assert "city TEXT" in prompt
+    assert "北京" not in prompt
+
+
+@pytest.mark.parametrize(("tables", "columns"), [(13, 1), (1, 300)])
+def test_a_large_schema_is_left_to_be_looked_up(root, tables, columns):
+    listed = ", ".join(f"column_{n}" for n in range(columns))
+    script = "".join(f"CREATE TABLE t{n} ({listed});" for n in range(tables))
+    prompt = prompt_with(SQL(make(root / "large.db", script)))
+    assert "column_0" not in prompt
+    assert "Look up its tables" in prompt
+
+
+def test_a_database_that_cannot_be_read_does_not_stop_the_run(root):
+    (root / "broken.db").write_text("not a database" * 100)
+    assert "Look up its tables" in prompt_with(SQL(root / "broken.db"))
+
+
+@pytest.mark.parametrize("selected", ["id", "sum(total)", "count(*)"])
+def test_a_value_that_matches_nothing_gets_a_hint(shop, selected):
+    def hinted(condition):
+        query = f"SELECT {selected} FROM orders WHERE {condition}"
+        return "SELECT DISTINCT" in call(SQL(shop), "run_query", sql=query).output
+
+    assert hinted("city = 'Beijing'")
+    assert not hinted("city = '北京'")
+    assert not hinted("id = 99")

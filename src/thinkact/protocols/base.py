@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from thinkact.core.errors import UsageError
 from thinkact.core.messages import Call, Message
@@ -33,8 +33,9 @@ class Kit:
     listing: str
     prompt: str
     output: str
-    grammars: tuple[str | None, str | None]
-    """For an ordinary step, and for the last."""
+    words: dict[str, str]
+    grammars: Any
+    """Whatever the protocol's `_grammars` gave."""
 
 
 class BaseProtocol:
@@ -81,11 +82,14 @@ class BaseProtocol:
     def _dialect(self, brief: Brief, kit: Kit) -> Dialect:
         raise NotImplementedError
 
-    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> tuple[str | None, str | None]:
-        return None, None
+    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> object:
+        return None
+
+    def _words(self, brief: Brief) -> dict[str, str]:
+        return wording(brief.language)["common"] | wording(brief.language)[self.name]
 
     def _kit(self, brief: Brief) -> Kit:
-        words = wording(brief.language)["common"] | wording(brief.language)[self.name]
+        words = self._words(brief)
         question = {"question": {"type": "string"}}
         schema = {"type": "object", "properties": question, "required": ["question"]}
         ask = (ToolSpec(ASK_USER, words["ask_user"], schema),) if brief.ask_user else ()
@@ -108,6 +112,7 @@ class BaseProtocol:
             listing,
             fill(prompt, tools=listing),
             "" if brief.output is None else fill(words["output"], schema=dumps(brief.output)),
+            words | {name: text for name, text in self._own.items() if text is not None},
             self._grammars(brief, (*offered, *brief.unlisted)),
         )
 
@@ -117,9 +122,7 @@ class BaseDialect:
         self.protocol = protocol
         self.brief = brief
         self.kit = kit
-        own = {name: text for name, text in protocol._own.items() if text is not None}
-        words = wording(brief.language)
-        self.words = words["common"] | words[protocol.name] | own
+        self.words = kit.words
         prompt, template = kit.prompt, protocol._template
         if template is not None:
             task = brief.task
@@ -191,8 +194,12 @@ class TextProtocol(BaseProtocol):
     def _dialect(self, brief: Brief, kit: Kit) -> Dialect:
         return TextDialect(self, brief, kit)
 
-    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> tuple[str | None, str | None]:
-        if not (self._grammar and brief.profile.grammar):
+    def _constrains(self, brief: Brief) -> bool:
+        return self._grammar and brief.profile.grammar
+
+    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> object:
+        """For an ordinary step, and for the last."""
+        if not self._constrains(brief):
             return None, None
         last = Brief(ask_user=False, output=brief.output, language=brief.language)
         return self._lark(brief, tools), self._lark(last, ())
@@ -204,7 +211,7 @@ class TextDialect(BaseDialect):
     def request(self, messages: Sequence[Message], *, last: bool) -> Request:
         if messages and messages[0].role == "assistant":  # an imported history's greeting
             messages = [Message("user", self.words["go_on"]), *messages]
-        return Request(self.system, messages, grammar=self.kit.grammars[last])
+        return Request(self.system, messages, grammar=self._grammar(messages, last))
 
     def render(self, messages: Sequence[Message]) -> list[Message]:
         """Turns alternate strictly, as many chat templates demand."""
@@ -213,8 +220,7 @@ class TextDialect(BaseDialect):
 
         def end_turn() -> None:
             if heard or turns:
-                text = "\n\n".join(map(self._heard, heard)) if heard else self.words["go_on"]
-                turns.append(Message("user", text, images=sum((m.images for m in heard), ())))
+                turns.append(self._turn(heard))
                 heard.clear()
 
         for message in self._visible(messages):
@@ -226,6 +232,14 @@ class TextDialect(BaseDialect):
                 heard.append(message)
         end_turn()
         return turns
+
+    def _grammar(self, messages: Sequence[Message], last: bool) -> str | None:
+        grammar: str | None = self.kit.grammars[last]
+        return grammar
+
+    def _turn(self, heard: Sequence[Message]) -> Message:
+        text = "\n\n".join(map(self._heard, heard)) if heard else self.words["go_on"]
+        return Message("user", text, images=sum((m.images for m in heard), ()))
 
     def _said(self, message: Message) -> str:
         written = self._written(message)

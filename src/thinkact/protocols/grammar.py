@@ -24,8 +24,9 @@ def value(schema: Any, root: Json | None = None) -> str:
     definitions = {key: root[key] for key in ("$defs", "definitions") if root and key in root}
     text = json.dumps(definitions | (schema if isinstance(schema, dict) else {}))
     closed = json.loads(text, object_hook=None if '"allOf"' in text else _closed)
-    # Whitespace is bounded, or a small model can fill its reply with it.
-    options = {"lenient": True, "whitespace_pattern": r"[ \n]{1,20}"}
+    # Given any freedom over whitespace, a small model can fill its whole reply with it.
+    spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    options = {"lenient": True} | spacing
     return "%json " + json.dumps(closed | {"x-guidance": options}, ensure_ascii=False)
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from thinkact.core.messages import Call
 from thinkact.core.model import ToolSpec
-from thinkact.core.protocol import ASK_USER, Brief
-from thinkact.protocols import grammar
-from thinkact.protocols.base import TextProtocol
+from thinkact.core.protocol import ASK_USER, Brief, Dialect
+from thinkact.protocols.base import Kit, TextDialect, TextProtocol
+from thinkact.protocols.guided.dialect import GuidedDialect
+from thinkact.protocols.guided.grammars import Grammars, has_checklist
 from thinkact.protocols.listing import dumps
 from thinkact.protocols.literals import unfence
 from thinkact.protocols.reading import labels
@@ -19,7 +20,7 @@ from thinkact.protocols.reading.marks import INDENT, UNTHINK, Marks, kind_of
 from thinkact.protocols.reading.reader import FENCE, FENCES, wrapper
 from thinkact.protocols.reading.scanner import Step, Text
 from thinkact.protocols.reading.toolbox import from_text
-from thinkact.protocols.wording import Unreadable
+from thinkact.protocols.wording import Unreadable, wording
 
 _LABELS = {
     "thought": label("thought"),
@@ -150,19 +151,14 @@ class ReactProtocol(TextProtocol):
                 lines.append(f"Action: {call.name}\nAction Input: {dumps(call.arguments)}")
         return "\n".join(lines)
 
-    def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
-        """Allows `Action: None`, or a model that starts that line from habit must call a tool.
+    def _words(self, brief: Brief) -> dict[str, str]:
+        words, tables = super()._words(brief), wording(brief.language)
+        if not self._constrains(brief):
+            return words
+        return words | tables["guided"] | (tables["checklist"] if has_checklist(brief) else {})
 
-        Allows one call only: offered more, a model that runs on is steered into repeating it.
-        """
-        gap = grammar.GAP
+    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> object:
+        return Grammars(brief) if self._constrains(brief) else super()._grammars(brief, tools)
 
-        def call(tool: ToolSpec) -> str:
-            action = grammar.literal(f"Action: {tool.name}")
-            return f'{action} {gap} "Action Input: " {grammar.arguments(tool)}'
-
-        text = grammar.ANYTHING if brief.output is None else '" " ' + grammar.value(brief.output)
-        ends = [f'"Final Answer:" {text}', *[f'"Request:" {grammar.LINE}'] * brief.ask_user]
-        answer, *ask = (f'("Action: None" {gap})? {end}' for end in ends)
-        start = f'("Thought:" {grammar.LINE} {gap}){"" if tools else "?"} move'
-        return grammar.lark(start, answer, tools, call, *ask)
+    def _dialect(self, brief: Brief, kit: Kit) -> Dialect:
+        return (GuidedDialect if self._constrains(brief) else TextDialect)(self, brief, kit)

@@ -13,7 +13,9 @@ _HINT = 200  # characters
 def replace_once(content: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
     """The changed content, and the line where the change begins."""
     if not old:
-        raise ToolError("old is empty. Give the text to replace, or use write_file.")
+        raise ToolError(
+            "old is empty. To add text, give a line as old, and it and your text as new."
+        )
     # The model is shown plain newlines, whatever the file has.
     plain = content.replace(b"\r\n", b"\n")
     old, new = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
@@ -25,7 +27,7 @@ def replace_once(content: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
         other = plain.count(b"\n", 0, again) + 1
         raise ToolError(
             f"old is there more than once (lines {line} and {other}), so nothing changed. "
-            "Add the text around it to old and new."
+            "Give the whole line as old, and the whole changed line as new."
         )
     begin, end = (_real_offset(content, plain, at) for at in (start, start + len(old)))
     if content.count(b"\r\n") * 2 > content.count(b"\n"):
@@ -48,5 +50,5 @@ def _advice(plain: bytes, old: bytes) -> str:
     # Whole lines only: a cut could leave half of a key, which would no longer be recognised.
     near = difflib.get_close_matches(wanted, [line for line in lines if len(line) <= _HINT], n=1)
     if not near or not near[0]:
-        return "Use read_file and copy the text exactly."
+        return "Copy it exactly from the file."
     return f"Copy the text exactly. The closest is line {lines.index(near[0]) + 1}:\n{near[0]}"

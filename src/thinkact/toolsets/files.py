@@ -24,6 +24,7 @@ from thinkact.toolsets.workspace import Workspace
 from thinkact.toolsets.writing import write_all
 
 _PAGE = 3000  # characters
+_SHOWN_WHOLE = 600  # bytes
 _LARGEST_EDIT = 50_000_000  # bytes
 
 
@@ -47,7 +48,7 @@ class Files(Toolset):
     def read_file(
         self, path: str, lines: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
     ) -> str:
-        """Read a file, or lines like "10-20"."""
+        """Read a file."""
         real = self._workspace.locate(path)
         with self._workspace.explaining(real), open_text(self._workspace, real) as file:
             return KnownKeys(self._workspace.root).hide(read_range(file, lines))
@@ -81,7 +82,10 @@ class Files(Toolset):
             try:
                 content, line = replace_once(content, _encode(old), _encode(new))
             except ToolError as error:
-                raise ToolError(KnownKeys(workspace.root).hide(str(error))) from None
+                problem = str(error)
+                if len(content) <= _SHOWN_WHOLE:  # a model often edits a file that it has not read
+                    problem += f"\nThe file holds:\n{content.decode('utf-8-sig', 'replace')}"
+                raise ToolError(KnownKeys(workspace.root).hide(problem)) from None
             write_all(workspace, {real: content})
         return f"Edited {workspace.show(real)} at line {line}."
 

@@ -38,7 +38,8 @@ def _pieces(file: TextIO) -> Iterator[tuple[int, int, str]]:
 
 def read_range(file: TextIO, lines: str) -> str:
     """The lines asked for, or as many as fit and a note that asks for the next ones."""
-    asked = _RANGE.fullmatch(lines.lower().replace(" ", "").removeprefix("all"))
+    numbered = any(map(str.isdigit, lines))  # models also write "all", or what they look for
+    asked = _RANGE.fullmatch(lines.lower().replace(" ", "") if numbered else "")
     if not asked:
         raise ToolError('Give lines like "10-20", or leave it out.')
     first, skipped, last = (int(number or 0) for number in asked.groups())
@@ -62,7 +63,7 @@ def read_range(file: TextIO, lines: str) -> str:
     if not number:
         return "The file is empty."
     if not shown:
-        raise ToolError(f"Nothing there: the file ends at line {number}.")
+        raise ToolError(f"The file ends at line {number}. To read it all, leave lines out.")
     text = "".join(shown)
     if "\ufffd" in text:
         note = f"\n[\ufffd marks bytes that are not UTF-8. Convert the file with iconv.]{note}"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import difflib
 import os
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +19,9 @@ from thinkact.toolsets.sql.database import Database, as_csv
 from thinkact.toolsets.sql.sqlite import SqliteFile
 
 _CONNECTING = 10.0  # seconds allowed on top of the query's own
+_SHOWN_TABLES, _SHOWN_SCHEMA = 12, 2000  # the most tables, and characters, that the prompt holds
+_SCHEMA_LIFE = 300.0  # seconds
+_NOTHING = re.compile(r".*\n(\(no rows\)|NULL|0)")  # the last two are a sum and a count
 _FENCE = re.compile(r"```(?:\w*\n)?(.*)```", re.S)
 
 
@@ -55,6 +60,7 @@ class SQL(Toolset):
 
             self._database = Server(os.fspath(database), timeout, read_only_account)
         self._max_rows = int(max_rows)
+        self._schema, self._schema_expires = "", 0.0
         self._tools = marked_methods(self)
         for each in self._tools:
             each.timeout = timeout + _CONNECTING
@@ -65,17 +71,32 @@ class SQL(Toolset):
 
     @property
     def instructions(self) -> str:
-        return (
-            f"You can read the {self._database.dialect} database {self.name}. "
-            "Look up its tables and columns before you write a query."
-        )
+        opening = f"You can read the {self._database.dialect} database {self.name}."
+        if self._schema:
+            advice = "Plan one query that answers the whole question. Join tables to get names."
+            return f"{opening} Its tables:\n{self._schema}\n{advice}"
+        return f"{opening} Look up its tables and columns before you write a query."
 
     def tools(self) -> Sequence[Tool]:
         return ()
 
     async def discover(self) -> Sequence[Tool]:
         """As discovered tools, those of two databases are named apart."""
+        if time.monotonic() >= self._schema_expires:
+            self._schema_expires = time.monotonic() + _SCHEMA_LIFE
+            self._schema = await asyncio.to_thread(self._small_schema)
         return self._tools
+
+    def _small_schema(self) -> str:
+        """Told only to look it up, a small model guesses the columns."""
+        try:
+            tables = self._database.tables()
+            if len(tables) > _SHOWN_TABLES:
+                return ""
+            schema = "\n".join(map(self._database.definition, tables))
+        except ToolError:  # the tools will report it, if the run needs them
+            return ""
+        return schema if len(schema) <= _SHOWN_SCHEMA else ""
 
     @tool(idempotent=True)
     def list_tables(self) -> str:
@@ -102,4 +123,7 @@ class SQL(Toolset):
         fenced = _FENCE.fullmatch(sql.strip())
         sql = fenced[1] if fenced else sql
         with self._database.select(sql, self._max_rows + 1) as (columns, rows):
-            return as_csv(columns, rows, self._max_rows)
+            text = as_csv(columns, rows, self._max_rows)
+        if "'" in sql and _NOTHING.fullmatch(text):
+            return f"{text}\n[If you guessed a value, see the real ones with SELECT DISTINCT.]"
+        return text
