@@ -151,7 +151,11 @@ def test_an_error_is_urged_on_but_a_denial_and_a_limit_are_not():
     failed = request_after(action(city="Atlantis"))
     assert "Fix the call" in failed.messages[-1].content
     assert not possible(failed, DONE)
-    assert possible(failed, "Thought: That failed, so I will try no more.\nFinal Answer: No.")
+    trying, giving_up = "Thought: That failed, so I will try", "Thought: That failed, so I have to"
+    assert possible(failed, f"{trying} again.{action(city='Oslo')}")
+    assert possible(failed, f"{trying} asking.\nRequest: Where?")
+    assert not possible(failed, f"{trying} again.\nFinal Answer: No.")
+    assert possible(failed, f"{giving_up} give up.\nFinal Answer: No.")
 
     last = request_after(action(city="Atlantis"), limits=Limits(steps=1))
     assert "Fix the call" not in last.messages[-1].content
@@ -189,6 +193,53 @@ LS, MAKE = (action("shell", command=command) for command in ("ls", "make"))
 def test_a_tool_that_told_nothing_new_sits_out_a_step(earlier, next_call, allowed):
     request = request_after(*earlier, tools=[weather, shell])
     assert possible(request, f"Thought: That failed, so I will try this.{next_call}") == allowed
+
+
+def read(path: str) -> str:
+    """Read a file."""
+    return path
+
+
+NO_ACTION = "Thought: Easy.\nAction: None\nFinal Answer: Saved."
+READ_A, READ_B = (action("read", path=path) for path in ("a.txt", "out/b.csv"))
+
+
+@pytest.mark.parametrize(
+    ("task", "earlier", "urged"),
+    [
+        ("Sort a.txt into out/b.csv.", [], True),
+        ("Sort a.txt into out/b.csv.", [READ_A], True),
+        ("Sort a.txt into out/b.csv.", [READ_A, READ_B], False),
+        ("Sort a.txt, and leave b.csv.", [MAKE], False),
+        ("Find b.csv", [action("read", path=path) for path in "wxyz"], False),
+        ("Mail li.na@shop.de", [], False),
+        ("Ping example.com", [], False),
+        ("Use os.walk(), e.g. in 3.11", [], False),
+    ],
+)
+def test_a_file_that_no_call_has_named_urges_a_call_until_one_may_have_written(
+    task, earlier, urged
+):
+    request = request_after(*earlier, task=task, tools=[read, shell])
+    assert possible(request, NO_ACTION) != urged
+    assert possible(request, DONE)
+
+
+def test_no_call_is_urged_without_a_tool_for_files():
+    assert possible(request_after(OSLO, task="The weather for trip.txt"), NO_ACTION)
+
+
+def test_an_unlisted_tool_can_be_called_only_once_a_result_has_named_it():
+    def shell(command: str) -> str:
+        """Run a command."""
+        return "word " * int(command)
+
+    def may_read_after(words):
+        request = request_after(action("shell", command=str(words)), tools=[shell])
+        return possible(request, f"Thought: More.{action('read_result', id='1')}")
+
+    assert may_read_after(100_000)
+    assert not may_read_after(3)
 
 
 def test_a_chinese_task_is_planned_and_asked_about_in_chinese():

@@ -183,3 +183,21 @@ def test_a_value_that_matches_nothing_gets_a_hint(shop, selected):
     assert hinted("city = 'Beijing'")
     assert not hinted("city = '北京'")
     assert not hinted("id = 99")
+
+
+@pytest.mark.parametrize(
+    ("condition", "meant"),
+    [("state = 'paid'", "'PAID'"), ("p.state='待付'", "'待付款'"), ("state = 'PAID' AND 0", None)],
+)
+def test_a_value_that_nearly_matches_is_an_error_that_names_the_real_one(root, condition, meant):
+    path = make(
+        root / "pay.db",
+        """
+        CREATE TABLE users (id); CREATE TABLE payments (user, state); INSERT INTO users VALUES (1);
+        INSERT INTO payments VALUES (1, 'UNPAID'), (1, 'PAID'), (1, '待付款'), (1, NULL);
+        """,
+    )
+    query = f"SELECT count(*) FROM users JOIN payments p ON id = user WHERE {condition}"
+    found = call(SQL(path), "run_query", sql=query)
+    assert (found.outcome == "error") == bool(meant)
+    assert (f"Did you mean state = {meant}?" if meant else "count(*)\n0") in found.output

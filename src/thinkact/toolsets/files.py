@@ -55,7 +55,7 @@ class Files(Toolset):
 
     @tool(idempotent=True, exclusive=True)
     def write_file(self, path: str, content: str) -> str:
-        """Create or overwrite a file."""
+        """Create a file, or replace all of it."""
         return self._write([File(path=path, content=content)])
 
     @tool(idempotent=True, exclusive=True)
@@ -71,7 +71,7 @@ class Files(Toolset):
     # Not idempotent: where `new` contains `old`, a second attempt would apply it twice.
     @tool(exclusive=True)
     def edit_file(self, path: str, old: str, new: str) -> str:
-        """Replace exact text in a file."""
+        """Change part of a file."""
         workspace = self._workspace
         real = workspace.locate(path, writing=True)
         with self._writing, workspace.explaining(real):

@@ -6,18 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from thinkact.core.messages import Message
+from thinkact.core.messages import Json, Message
 from thinkact.core.model import Completion
 from thinkact.core.protocol import ASK_USER, Channel, Reader, Reading
 from thinkact.core.wording import say
 from thinkact.protocols.base import TextDialect, defuse
+from thinkact.protocols.guided.files import owes_a_file
 from thinkact.protocols.guided.grammars import After, Grammars, facts
 from thinkact.protocols.wording import clip, fill
 
 _LOOKED_BACK = 16  # messages
 _LONGEST_CALL = 120  # characters, where a result is shown under its call
 
-_Result = tuple[str, object, str, bool]
+_Result = tuple[str, Json, str, bool]
 """A call's tool and arguments, its result, and whether it failed."""
 
 
@@ -98,7 +99,14 @@ class GuidedDialect(TextDialect):
         told = [message for message in messages[-_LOOKED_BACK:] if isinstance(message, Told)]
         turn = takewhile(lambda message: message.after != "task", reversed(told))
         results = [result for message in turn for result in reversed(message.results)]
-        return grammars.step(told[-1].after if told else "task", set(self._going_round(results)))
+        barred = {*self._going_round(results), *self._unheard_of(messages)}
+        owing = owes_a_file(self.brief, [arguments for _, arguments, _, _ in results])
+        return grammars.step(told[-1].after if told else "task", barred, owing=owing)
+
+    def _unheard_of(self, messages: Sequence[Message]) -> Iterator[str]:
+        """The unlisted tools that nothing has named. The model would only slip into them."""
+        text = "\n".join([self.system, *(message.content for message in messages)])
+        return (tool.name for tool in self.brief.unlisted if tool.name not in text)
 
     def _going_round(self, results: Sequence[_Result]) -> Iterator[str]:
         """The tools of the latest calls, for as far back as those told the model nothing new."""

@@ -55,17 +55,23 @@ class Grammars:
         self._words = wording(brief.language)["guided"] | wording(brief.language)["checklist"]
         self._has_checklist = has_checklist(brief)
 
-    def step(self, after: After, spent: Collection[str]) -> str:
-        """`spent` names the tools that may not be called in this step."""
+    def step(self, after: After, barred: Collection[str], *, owing: bool) -> str:
+        """`barred` names the tools that may not be called now, and `owing` says that work is left."""
         if after in ("task", "reply") and self._has_checklist:
             return self._opening if after == "task" else self._reopening
+        calls = [f"call{n}" for n, tool in enumerate(self._tools) if tool.name not in barred]
         # After a result, all that the model ever asks is whether there is anything else.
-        asks = self._brief.ask_user and after != "result"
-        calls = (f"call{n}" for n, tool in enumerate(self._tools) if tool.name not in spent)
-        moves = _either(["answer", *["ask"] * asks, *calls])
-        lead = self._say(f"lead_{after}") if self._words.get(f"lead_{after}") else ""
-        thought = f'("Thought:" {lead} reason){"" if self._tools else "?"}'
-        return f"start: {thought} {moves}\n{self._moves}"
+        asks = ["ask"] * (self._brief.ask_user and after != "result")
+        # Without "Action: None", the line that the model starts from habit has to name a tool.
+        answer = "final" if owing and calls and after != "note" else "answer"
+        moves = _either([answer, *asks, *calls])
+        if after == "error" and calls:  # or it says that it will try again, and ends its turn
+            trying = f"{self._say('try_again')} reason {_either([*asks, *calls])}"
+            thought = _either([trying, f"{self._say('give_up')} reason answer"])
+        else:
+            thought = f"{self._say('result') if after == 'result' else ''} reason {moves}"
+        bare = "" if self._tools else f" | {moves}"
+        return f'start: "Thought:" {thought}{bare}\n{self._moves}'
 
     @cached_property
     def last(self) -> str:
@@ -141,4 +147,4 @@ class Grammars:
         return f'{self._say(key, **values)} (" Yes." {if_yes} | " No." {if_no})'
 
     def _say(self, key: str, **values: str) -> str:
-        return literal(fill(self._words[key], **values))
+        return literal(fill(text, **values)) if (text := self._words[key]) else ""

@@ -16,12 +16,12 @@ from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset, marked_methods
 from thinkact.toolsets.options import check_positive
 from thinkact.toolsets.sql.database import Database, as_csv
+from thinkact.toolsets.sql.guesses import with_advice
 from thinkact.toolsets.sql.sqlite import SqliteFile
 
 _CONNECTING = 10.0  # seconds allowed on top of the query's own
 _SHOWN_TABLES, _SHOWN_SCHEMA = 12, 2000  # the most tables, and characters, that the prompt holds
 _SCHEMA_LIFE = 300.0  # seconds
-_NOTHING = re.compile(r".*\n(\(no rows\)|NULL|0)")  # the last two are a sum and a count
 _FENCE = re.compile(r"```(?:\w*\n)?(.*)```", re.S)
 
 
@@ -124,6 +124,4 @@ class SQL(Toolset):
         sql = fenced[1] if fenced else sql
         with self._database.select(sql, self._max_rows + 1) as (columns, rows):
             text = as_csv(columns, rows, self._max_rows)
-        if "'" in sql and _NOTHING.fullmatch(text):
-            return f"{text}\n[If you guessed a value, see the real ones with SELECT DISTINCT.]"
-        return text
+        return with_advice(self._database, sql, text)
