@@ -1,6 +1,6 @@
 """Pass rates of thinkact and two other frameworks, on the same model, server, tools and tasks.
 
-Usage: python benchmarks/frameworks/tasks.py [--cases SUITE] [--base-url URL] [NAME ...]
+Usage: python benchmarks/frameworks/tasks.py [--cases SUITE] [NAME ...]
 
 A peer runs its own loop, with its own prompts, in its own environment. thinkact's evaluator sees
 it as a model that makes one call at a time, so the same code runs the tools and judges the cases.
@@ -27,12 +27,11 @@ from thinkact.models import Completion, Profile, WireCall
 from thinkact.models.local.cache import weights
 from thinkact.models.local.server import shared_server
 from thinkact.models.local.source import parse
-from thinkact.protocols import NativeProtocol, ReactProtocol
+from thinkact.protocols import NativeProtocol
 
 NAMES = ["thinkact", "smolagents", "pydantic_ai"]
 MODEL, WINDOW = "HuggingFaceTB/SmolLM3-3B", 16_384
-OPTIONS = {"temperature": 0, "max_tokens": 1024, "timeout": 3600}
-HEADERS = {"Connection": "close"}  # llama.cpp hangs up after a stream
+OPTIONS = {"temperature": 0, "max_tokens": 512, "timeout": 3600}
 REPLIES = 8  # from the model, in one task
 CALLS = 40  # a block of code makes many in one reply
 
@@ -40,10 +39,11 @@ CALLS = 40  # a block of code makes many in one reply
 class Peer:
     """One process for each task, which writes a call or its answer and reads the result."""
 
-    def __init__(self, name, url, key):
+    def __init__(self, name, server):
         install(name)
         self.profile = Profile(name, leaks_calls=False)  # so that we mend none of its replies
-        self._settings = {"url": url, "key": key, "options": OPTIONS, "replies": REPLIES}
+        address = {"url": server.url, "key": server.key}
+        self._settings = address | {"options": OPTIONS, "replies": REPLIES}
         self._child = None
 
     async def stream(self, request):
@@ -81,13 +81,12 @@ class Peer:
         print(json.dumps(value), file=self._child.stdin, flush=True)
 
 
-def measure(name, tasks, url, key, results):
-    if name == "thinkact":  # as `local` has it, but on the server that the others use
-        options = OPTIONS | {"thinking": False, "window": WINDOW, "headers": HEADERS}
-        model = connect("llamacpp:thinkact", base_url=url, api_key=key, **options)
-        protocol, steps, ending = ReactProtocol(grammar=True), REPLIES, nullcontext()
+def measure(name, tasks, server, results):
+    if name == "thinkact":  # with the same weights and window, it finds the server running
+        model = connect(f"local:{MODEL}", window=WINDOW, **OPTIONS)
+        protocol, steps, ending = "auto", REPLIES, nullcontext()
     else:  # with no template, all that a peer is given is the toolsets' own instructions
-        model = Peer(name, url, key)
+        model = Peer(name, server)
         protocol, steps, ending = NativeProtocol(template=""), CALLS, closing(model)
     outcomes = []
     with ending, Agent(model, protocol=protocol, journal=results.journal) as agent:
@@ -101,19 +100,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--cases", default="tasks:report", help="each must be of one turn")
-    parser.add_argument("--base-url", help="a llama.cpp server, in place of the embedded one")
     parser.add_argument("--results", type=Path, default=HOME / "results")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")
-    url, key = options.base_url, "none"
-    if not url:
-        never = threading.Event()
-        server = shared_server(weights(parse(MODEL), never), WINDOW, never)
-        url, key = server.url, server.key
+    never = threading.Event()
+    server = shared_server(weights(parse(MODEL), never), WINDOW, never)
     tasks, results = load(options.cases), Results(options.results)
     names = options.names or NAMES
-    print(table([row for name in names for row in measure(name, tasks, url, key, results)]))
+    print(table([row for name in names for row in measure(name, tasks, server, results)]))
 
 
 if __name__ == "__main__":

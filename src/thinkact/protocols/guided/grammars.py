@@ -56,7 +56,7 @@ class Grammars:
         self._has_checklist = has_checklist(brief)
 
     def step(self, after: After, barred: Collection[str], *, owing: bool) -> str:
-        """`barred` names the tools that may not be called now, and `owing` says that work is left."""
+        """`barred` names the tools that may not be called now. `owing` says that work is left."""
         if after in ("task", "reply") and self._has_checklist:
             return self._opening if after == "task" else self._reopening
         calls = [f"call{n}" for n, tool in enumerate(self._tools) if tool.name not in barred]

@@ -34,7 +34,7 @@ def with_advice(database: Database, sql: str, result: str) -> str:
 
 
 def _first_texts(database: Database, table: str, column: str) -> list[str]:
-    sql = f"SELECT {column} FROM {table}"  # noqa: S608  # both are single words of the query
+    sql = f"SELECT {column} FROM {table}"  # both are single words of the query
     with suppress(ToolError), database.select(sql, _SAMPLE) as (_, rows):
         values = (row[0] for row in islice(rows, _SAMPLE))
         return [text for text in values if isinstance(text, str) and len(text) <= _LONGEST_VALUE]
