@@ -1,6 +1,6 @@
 """Pass rates of thinkact and two other frameworks, on the same model, server, tools and tasks.
 
-Usage: python benchmarks/frameworks/tasks.py [--cases SUITE] [NAME ...]
+Usage: python benchmarks/frameworks/tasks.py [--cases SUITE] [--sample N] [NAME ...]
 
 A peer runs its own loop, with its own prompts, in its own environment. thinkact's evaluator sees
 it as a model that makes one call at a time, so the same code runs the tools and judges the cases.
@@ -19,7 +19,7 @@ from environments import ENVIRONMENT, HERE, HOME, install, python
 
 from thinkact import Agent, Usage, connect
 from thinkact.evals.configuration import Configuration
-from thinkact.evals.loading import load
+from thinkact.evals.loading import load, select
 from thinkact.evals.results import Results
 from thinkact.evals.running import evaluate
 from thinkact.evals.summary import summarise, table
@@ -100,13 +100,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--cases", default="tasks:report", help="each must be of one turn")
+    parser.add_argument("--sample", type=int, help="as for `thinkact eval`, with seed 0")
     parser.add_argument("--results", type=Path, default=HOME / "results")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")
     never = threading.Event()
     server = shared_server(weights(parse(MODEL), never), WINDOW, never)
-    tasks, results = load(options.cases), Results(options.results)
+    tasks, results = select(load(options.cases), [], options.sample, 0), Results(options.results)
     names = options.names or NAMES
     print(table([row for name in names for row in measure(name, tasks, server, results)]))
 

@@ -187,14 +187,20 @@ def test_a_value_that_matches_nothing_gets_a_hint(shop, selected):
 
 @pytest.mark.parametrize(
     ("condition", "meant"),
-    [("state = 'paid'", "'PAID'"), ("p.state='待付'", "'待付款'"), ("state = 'PAID' AND 0", None)],
+    [
+        ("state = 'paid'", "'PAID'"),
+        ("p.state='待付'", "'待付款'"),
+        ("state = 'PAID' AND 0", None),
+        ("state = 'sent'", None),
+        ("state = 'A-1'", None),
+    ],
 )
 def test_a_value_that_nearly_matches_is_an_error_that_names_the_real_one(root, condition, meant):
     path = make(
         root / "pay.db",
         """
         CREATE TABLE users (id); CREATE TABLE payments (user, state); INSERT INTO users VALUES (1);
-        INSERT INTO payments VALUES (1, 'UNPAID'), (1, 'PAID'), (1, '待付款'), (1, NULL);
+        INSERT INTO payments VALUES (1, 'unsent'), (1, 'PAID'), (1, '待付款'), (1, 'A-10'), (1, 7);
         """,
     )
     query = f"SELECT count(*) FROM users JOIN payments p ON id = user WHERE {condition}"

@@ -24,7 +24,9 @@ def with_advice(database: Database, sql: str, result: str) -> str:
     pairs = product(_COMPARED.findall(sql), _TABLE.findall(sql))
     for (column, guess), table in islice(pairs, _MOST_TRIED):
         values = _first_texts(database, table, column)
-        near = [value for value in values if guess.casefold() in value.casefold()]
+        # Only at the start, as "unpaid" is no spelling of "paid", nor "A-10" of "A-1".
+        begins = re.compile(rf"{re.escape(guess)}(?!\d)", re.IGNORECASE)
+        near = list(filter(begins.match, values))
         if near and guess not in near:
             raise ToolError(
                 f"Nothing was found with {column} = {guess!r}. "
