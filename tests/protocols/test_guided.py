@@ -242,6 +242,14 @@ def test_an_unlisted_tool_can_be_called_only_once_a_result_has_named_it():
     assert not may_read_after(3)
 
 
+def test_an_unlisted_tool_cannot_open_a_turn_until_something_has_named_it():
+    counted = f"{GIVEN} Yes.{planned(1)}"
+    reading = counted + action("read_result", id="1")
+    assert possible(request_after(), counted + action(city="Oslo"))
+    assert not possible(request_after(), reading)
+    assert possible(request_after(task="Go on with read_result."), reading)
+
+
 def test_a_chinese_task_is_planned_and_asked_about_in_chinese():
     request = request_after(task="明天下雨吗？")
     assert possible(request, f"{MISSING} 我要问用户。\nRequest: 请问哪个城市？")

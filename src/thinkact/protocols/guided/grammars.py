@@ -57,9 +57,10 @@ class Grammars:
 
     def step(self, after: After, barred: Collection[str], *, owing: bool) -> str:
         """`barred` names the tools that may not be called now. `owing` says that work is left."""
-        if after in ("task", "reply") and self._has_checklist:
-            return self._opening if after == "task" else self._reopening
         calls = [f"call{n}" for n, tool in enumerate(self._tools) if tool.name not in barred]
+        if after in ("task", "reply") and self._has_checklist and calls:
+            checklist = self._opening if after == "task" else self._reopening
+            return f"{checklist}\ncall: {_either(calls)}"
         # After a result, all that the model ever asks is whether there is anything else.
         asks = ["ask"] * (self._brief.ask_user and after != "result")
         # Without "Action: None", the line that the model starts from habit has to name a tool.
@@ -98,7 +99,6 @@ class Grammars:
             f"plan: {self._say('plan')} reason",
             f"unaided: {self._say('unaided')} {GAP} final",
             f"asking: {self._say('asking')} {LINE}",
-            f"call: {_either(f'call{n}' for n in range(len(self._tools)))}",
         ]
         return "\n".join([*rules, self._moves])
 
