@@ -207,3 +207,26 @@ def test_a_value_that_nearly_matches_is_an_error_that_names_the_real_one(root, c
     found = call(SQL(path), "run_query", sql=query)
     assert (found.outcome == "error") == bool(meant)
     assert (f"Did you mean state = {meant}?" if meant else "count(*)\n0") in found.output
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT balance FROM crowd WHERE name = 'Ann'",  # far down the table
+        "SELECT balance FROM people WHERE name = 'bob'",  # the column ignores case
+        "SELECT balance FROM people WHERE name = 'De''Angelo'",
+        "SELECT balance FROM people, goods g WHERE g.name = 'Pen' LIMIT 1",
+    ],
+)
+def test_a_true_zero_is_never_taken_for_a_near_miss(root, query):
+    path = make(
+        root / "bank.db",
+        f"""
+        CREATE TABLE people (name COLLATE NOCASE, balance DEFAULT 0); CREATE TABLE goods (name);
+        INSERT INTO people (name) VALUES ('Anna'), ('Bob'), ('De''Angelo'), ('Penny');
+        INSERT INTO goods VALUES ('Pen'); CREATE TABLE crowd AS SELECT * FROM people;
+        INSERT INTO crowd {COUNTING} SELECT 'x', 1 FROM n LIMIT 2000;
+        INSERT INTO crowd VALUES ('Ann', 0);
+        """,
+    )
+    assert call(SQL(path), "run_query", sql=query).output.startswith("balance\n0")
