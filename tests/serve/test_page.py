@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -15,6 +16,7 @@ from thinkact import Agent, Call, Image, Limits, ModelError, Tool, tool
 from thinkact.core.messages import Usage
 from thinkact.core.model import Completion, Restart
 from thinkact.memory import Memory
+from thinkact.protocols import ReactProtocol
 from thinkact.serve import create_app
 
 expect.set_options(timeout=30_000)
@@ -128,6 +130,25 @@ def test_a_chat_shows_each_step_and_what_the_model_was_sent(visit):
     say(page, "再说一次")
     expect(answers(page).locator("strong")).to_have_text(["sunny", "注意："])
     expect(answers(page).get_by_role("link")).to_have_text("https://example.com/a")
+
+
+def test_what_was_sent_includes_a_ban_on_calls_and_a_grammar(visit):
+    def sheet_of(agent):
+        page = visit(agent)
+        say(page, "Weather?")
+        press(page.locator("article.answer"), "See what the model was sent")
+        return page.get_by_role("dialog")
+
+    model = GatedModel([Call("weather", {"city": "Oslo"}), "Sunny."])
+    sheet = sheet_of(Agent(model, tools=[weather], limits=Limits(steps=1)))
+    expect(sheet).to_contain_text("not allowed to call a tool")
+
+    model = GatedModel(["Final Answer: Sunny."])
+    model.profile = replace(model.profile, grammar=True)
+    sheet = sheet_of(Agent(model, protocol=ReactProtocol(grammar=True)))
+    expect(sheet.locator("h3").last).to_have_text("grammar")
+    assert sheet.locator(".output").last.text_content() == model.requests[0].grammar
+    expect(sheet).not_to_contain_text("not allowed")
 
 
 def test_calls_are_edited_approved_and_denied_in_place(visit):
