@@ -21,10 +21,9 @@ def with_advice(database: Database, sql: str, result: str) -> str:
     """A near miss is raised, since a small model reads past a note and reports "none"."""
     if "'" not in sql or not _NOTHING.fullmatch(result):
         return result
-    words, tables = set(re.findall(r"\w+", sql.lower())), []
-    with suppress(ToolError):
-        tables = [table for table in database.tables() if table.lower() in words]
-    for column, guess in _COMPARED.findall(sql)[:_MOST_TRIED]:
+    compared = _COMPARED.findall(sql)[:_MOST_TRIED]
+    tables = _tables_in(database, sql) if compared else []
+    for column, guess in compared:
         if meant := _meant(database, tables, column, guess):
             raise ToolError(
                 f"Nothing was found with {column} = {guess!r}. Did you mean {column} = {meant!r}?"
@@ -32,18 +31,28 @@ def with_advice(database: Database, sql: str, result: str) -> str:
     return f"{result}\n[If you guessed a value, see the real ones with SELECT DISTINCT.]"
 
 
+def _tables_in(database: Database, sql: str) -> list[str]:
+    words = set(re.findall(r"\w+", sql.lower()))
+    with suppress(ToolError):
+        return [table for table in database.tables() if table.lower() in words]
+    return []
+
+
 def _meant(database: Database, tables: list[str], column: str, guess: str) -> str | None:
     """Only if no table can hold the guess, or a true zero would become an error."""
+    queries = [f"SELECT {column} FROM {table}" for table in tables]  # single words of the query
     texts: list[str] = []
-    for table in tables:
-        every = f"SELECT {column} FROM {table}"  # both are single words of the query
-        values = _first(database, every)
-        if len(values) > _SMALL_TABLE or _first(database, f"{every} WHERE {column} = '{guess}'"):
+    for query in queries:
+        values = _first(database, query)
+        if len(values) > _SMALL_TABLE:
             return None
         texts += (text for text in values if isinstance(text, str) and len(text) <= _LONGEST_VALUE)
     # Only at the start, as "unpaid" is no spelling of "paid", nor "A-10" of "A-1".
     begins = re.compile(rf"{re.escape(guess)}(?!\d)", re.IGNORECASE)
-    return min(filter(begins.match, texts), key=len, default=None)
+    near = min(filter(begins.match, texts), key=len, default=None)
+    if near and any(_first(database, f"{query} WHERE {column} = '{guess}'") for query in queries):
+        return None
+    return near
 
 
 def _first(database: Database, sql: str) -> list[Any]:
