@@ -37,7 +37,7 @@ async def test_the_simulation_fails_without_write_before_acting(monkeypatch):
 
 
 WORKER = """
-import os, signal, sys, time
+import signal, sys, time
 from thinkact import Agent, Call, ThreadBusy
 from thinkact.engine import store
 from thinkact.journal import open_journal
@@ -51,7 +51,7 @@ def moment():
     global die_at
     die_at -= 1
     if die_at == -1:
-        os.kill(os.getpid(), fate)
+        signal.raise_signal(fate)  # sent to the process, it lets this thread run on for a while
 
 def pay(n: int):
     with open(f"{thread}.effects", "a") as file:
