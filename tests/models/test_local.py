@@ -198,8 +198,8 @@ async def test_a_file_cut_short(size, error, message, tmp_path, capfd):
 
 @pytest.mark.parametrize(
     ("name", "protocol"),
-    [("local", "react"), ("local:ggml-org/SmolLM3-3B-GGUF", "react"), (f"local:{TINY}", "native")],
+    [("local", "small"), ("local:ggml-org/SmolLM3-3B-GGUF", "small"), (f"local:{TINY}", "native")],
 )
-def test_a_grammar_leads_only_the_model_that_it_was_measured_on(name, protocol):
+def test_small_is_the_default_only_for_the_model_that_it_was_measured_on(name, protocol):
     profile = connect(name).profile
     assert (profile.protocol, profile.small) == (protocol, True)

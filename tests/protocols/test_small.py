@@ -249,6 +249,7 @@ def test_a_thread_that_was_written_in_react_goes_on():
     thought = "Thought: Can weather help with this request? Yes."
     old = agent_with(thought + OSLO, protocol=ReactProtocol(grammar=True))
     thread = old.run("Rain?").thread
+    assert possible(old.model.requests[0], thought + OSLO)
     new = agent_with()
     assert new.run("Sure?", thread=thread).answer == "Dry."
     assert new.model.requests[0].messages[1].content.endswith(OSLO)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from thinkact.core.messages import Call
 from thinkact.core.model import ToolSpec
-from thinkact.core.protocol import ASK_USER, Brief, Dialect
-from thinkact.core.wording import wording
-from thinkact.protocols.base import PromptParts, TextDialect, TextProtocol
-from thinkact.protocols.listing import dumps
+from thinkact.core.protocol import ASK_USER, Brief
+from thinkact.protocols import listing
+from thinkact.protocols.base import TextProtocol
+from thinkact.protocols.listing import GAP, LINE, dumps
 from thinkact.protocols.literals import unfence
 from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.reading import labels
@@ -19,7 +19,6 @@ from thinkact.protocols.reading.labels import label
 from thinkact.protocols.reading.leaks import TextReader
 from thinkact.protocols.reading.reader import FENCE, FENCES, wrapper
 from thinkact.protocols.reading.scanner import INDENT, THINK_END, Marks, Step, Text, kind_of
-from thinkact.protocols.small_model import Grammars, GuidedDialect, has_checklist
 
 _LABELS = {
     "thought": label("thought"),
@@ -153,14 +152,13 @@ class ReactProtocol(TextProtocol):
                 lines.append(f"Action: {call.name}\nAction Input: {dumps(call.arguments)}")
         return "\n".join(lines)
 
-    def _words(self, brief: Brief) -> dict[str, str]:
-        words, tables = super()._words(brief), wording(brief.language)
-        if not self._constrains(brief):
-            return words
-        return words | tables["guided"] | (tables["checklist"] if has_checklist(brief) else {})
+    def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
+        def call(tool: ToolSpec) -> str:
+            name = listing.literal(f"Action: {tool.name}")
+            return f'{name} {GAP} "Action Input: " {listing.arguments(tool)}'
 
-    def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> object:
-        return Grammars(brief) if self._constrains(brief) else super()._grammars(brief, tools)
-
-    def _dialect(self, brief: Brief, parts: PromptParts) -> Dialect:
-        return (GuidedDialect if self._constrains(brief) else TextDialect)(self, brief, parts)
+        text = listing.ANYTHING if brief.output is None else '" " ' + listing.value(brief.output)
+        # Without "Action: None", a model that writes "Action:" from habit must call a tool.
+        answer = f'("Action: None" {GAP})? "Final Answer:" {text}'
+        answer += f' | "Request:" {LINE}' if brief.ask_user else ""
+        return listing.lark(f'("Thought:" {LINE} {GAP})? move', answer, tools, call)

@@ -68,7 +68,7 @@ class LocalModel:
         self._state = PerProcess(_State)
         grammar = options.get("api", "chat") == "chat"  # the other formats cannot carry one
         # A grammar leads only the model that it was measured on. Others use their own template.
-        protocol = "react" if _is_smollm3(self._source) else "native"
+        protocol = "small" if _is_smollm3(self._source) else "native"
         self.profile = Profile(
             f"local:{self._name}", self._window, protocol, grammar, grammar, small=True
         )
