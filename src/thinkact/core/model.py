@@ -32,6 +32,11 @@ class Request:
     """Lark, in llguidance's dialect. Set only if the model's profile takes one."""
     summarises: bool = field(default=False, kw_only=True)
     """Whether it asks for a summary, which will then stand for the thread's older messages."""
+    impersonal: str | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """`system` without what is made for one user or message. `None` says that it has no such part.
+
+    A model may store the start that the two have in common.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from thinkact.engine.log import log_failure
 from thinkact.engine.model_step import ask
 from thinkact.engine.prompt import Prompt
 from thinkact.engine.run import Run
-from thinkact.engine.tool_step import perform, screen
+from thinkact.engine.tool_step import perform, screen, skip_screening
 
 
 async def drive(run: Run) -> None:
@@ -40,6 +40,7 @@ async def drive(run: Run) -> None:
                 prompt = prompt or Prompt(run)
                 await log.commit()
                 await ask(run, prompt, move.last)
+                skip_screening(run)
             else:
                 await _make(run, move)
         await log.commit()

@@ -68,6 +68,17 @@ async def screen(run: Run, jobs: list[Job]) -> None:
             run.screened[job.call.id] = True
 
 
+def skip_screening(run: Run) -> None:
+    """Pass the new calls that no toolset and no rule has to see, which saves them a move."""
+    for toolset in run.having("before_call"):
+        if toolset.screens(run.log.thread):
+            return
+    for job in run.state.jobs.values():
+        tool = run.catalog.tools.get(job.call.name)
+        if tool and not (job.late or callable(tool.approval)):
+            run.screened[job.call.id] = tool.approval
+
+
 async def _verdict(run: Run, job: Job) -> bool | str | Blocked:
     tool, context = run.catalog.tools[job.call.name], run.context(job)
     try:

@@ -9,6 +9,7 @@ from typing import Any
 from thinkact.core.events import Noted
 from thinkact.core.messages import Call, Message
 from thinkact.core.model import Pieces, Request, Send
+from thinkact.core.thread import Thread
 from thinkact.tools.context import Context
 from thinkact.tools.tool import OPTIONS, FunctionTool, Tool
 
@@ -81,6 +82,10 @@ class Toolset:
         Raise `ToolError` to skip the call, and the model is told those words.
         """
         return None
+
+    def screens(self, thread: Thread) -> bool:
+        """Whether `before_call` has anything to check in this thread yet. If not, it is skipped."""
+        return True
 
     async def on_answer(self, answer: str, context: Context[Any]) -> str | None:
         """Called with an answer in text. Return text to replace it.
