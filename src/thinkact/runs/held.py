@@ -9,25 +9,26 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from thinkact.core import codec
 from thinkact.core import events as ev
-from thinkact.core.errors import Overloaded, ThinkactError, ThreadBusy, UsageError
+from thinkact.core.errors import Overloaded, ThreadBusy, UsageError
 from thinkact.core.events import Approve, Decision, Deny
-from thinkact.core.messages import Json
 from thinkact.core.thread import already_decided, decided, is_same
 from thinkact.engine.admission import Guarded
 from thinkact.engine.agent import Agent
+from thinkact.engine.decisions import HeldDecisions, decision_in
 from thinkact.engine.inbox import Inboxes
-from thinkact.journal.entries import Entries, JournalEntry
+from thinkact.journal.entries import JournalEntry
+from thinkact.runs.background import failure_logged
 from thinkact.runs.submission import Executor, Submission
 
 IDLE_SECONDS = 1.0
 RETRY_SECONDS = 0.25
+
+_UNDELIVERED = "Could not deliver a decision or a message that is held"
 
 logger = logging.getLogger("thinkact")
 
@@ -39,12 +40,13 @@ class Held:
         self.delivering = False
         self._agent = agent
         self._store = agent.threads.store
-        self._decisions = Entries(self._store.journal, "held")
+        self._held = HeldDecisions(self._store.journal)
+        self._decisions = self._held.entries
         self._inboxes = Inboxes(self._store.journal)
 
     async def events(self) -> list[ev.Decided]:
         """The decisions that have been taken, and are not in their threads yet."""
-        return [_event_in(entry.data) for entry in await self._store.call(self._decisions.list)]
+        return [decision_in(entry.data) for entry in await self._store.call(self._decisions.list)]
 
     async def messages(self, thread_id: str, user: str | None) -> list[ev.Incoming]:
         """The messages in a thread's inbox, of which the thread may have some already."""
@@ -53,8 +55,8 @@ class Held:
     async def check(self, asked: Submission) -> None:
         """Refuse a decision that differs from one that is held."""
         for pending_id, decision in asked.decisions.items():
-            if entry := await self._store.call(partial(self._decisions.get, pending_id)):
-                _check_same(_event_in(entry.data), decided(pending_id, decision, asked.thread_id))
+            if standing := await self._store.call(partial(self._held.get, pending_id)):
+                _check_same(standing, decided(pending_id, decision, asked.thread_id))
 
     async def keep(self, asked: Submission) -> bool:
         """Hold a submission's decisions. Returns whether its thread is there to take them."""
@@ -67,7 +69,8 @@ class Held:
         await trial.aaccept(thread=thread, decisions=asked.decisions)
         for pair in new:
             mine = decided(*pair, thread.id)
-            _check_same(await self._store.call(partial(self._add, mine, asked.user)), mine)
+            add = partial(self._held.add, mine, self._agent.name, asked.user)
+            _check_same(await self._store.call(add), mine)
         # Another process may have had its own decision taken in, and let go, since we read.
         if new and (now := await self._agent.threads.aget(thread.id)):
             try:
@@ -88,11 +91,11 @@ class Held:
         """Go on handing what is held to its threads, each as soon as it is free."""
         while True:
             pause = IDLE_SECONDS
-            with _logged():
+            with failure_logged(_UNDELIVERED):
                 work = [(self._deliver, e) for e in await self._store.call(self._decisions.list)]
                 work += [(self._wake, e) for e in await self._store.call(self._inboxes.all)]
                 for deliver, entry in work:
-                    with _logged():
+                    with failure_logged(_UNDELIVERED):
                         try:
                             if entry.data["agent"] in (None, self._agent.name):
                                 await deliver(entry, executor)
@@ -101,7 +104,7 @@ class Held:
             await asyncio.sleep(pause)
 
     async def _deliver(self, entry: JournalEntry, executor: Executor) -> None:
-        event = _event_in(entry.data)
+        event = decision_in(entry.data)
         thread, decision = await self._agent.threads.aget(event.thread_id), _decision_of(event)
         try:
             if thread and thread.check_decision(entry.key, decision):
@@ -120,32 +123,10 @@ class Held:
         else:
             await self._store.call(lambda: self._inboxes.clear(entry.key, ids))
 
-    def _add(self, event: ev.Decided, user: str | None) -> ev.Decided:
-        """Hold a decision unless one is held already, and give the one that stands."""
-        record = codec.to_record(event, event.thread_id)
-        mine = {"agent": self._agent.name, "thread": event.thread_id, "event": record}
-        standing = self._decisions.update(event.pending_id, lambda data: data or mine, user=user)
-        return event if standing is mine or standing is None else _event_in(standing)
-
-
-@contextmanager
-def _logged() -> Iterator[None]:
-    try:
-        yield
-    except ThinkactError as error:
-        logger.warning("Could not deliver a decision or a message that is held: %s", error)
-
 
 def _check_same(standing: ev.Decided, event: ev.Decided) -> None:
     if not is_same(standing, event):
         raise already_decided(standing)
-
-
-def _event_in(data: Json) -> ev.Decided:
-    """Its `thread_id` is that of the top-level thread."""
-    event = codec.from_record(data["event"], data["thread"])
-    assert isinstance(event, ev.Decided)
-    return event
 
 
 def _decision_of(event: ev.Decided) -> Decision:

@@ -190,7 +190,7 @@ class Following:
 
     async def _until_at_rest(self) -> AsyncGenerator[Placed, None]:
         read, live = self._read, self._live
-        pause = POLL_SECONDS
+        pause, quiet = POLL_SECONDS, 0
         while True:
             if live:
                 async with aclosing(live.follow(self.position, read)) as placed:
@@ -202,7 +202,7 @@ class Following:
             held = await self._is_held()
             info = await self._info()
             for event in await read(self.position):
-                self.position, pause = self.position + 1, POLL_SECONDS
+                self.position, pause, quiet = self.position + 1, POLL_SECONDS, 0
                 yield self.position - 1, event
             error = live.error if live else None
             if info and (live := self._runner.live(self.thread_id)):
@@ -218,6 +218,10 @@ class Following:
                 message = "The server has stopped. The run is saved, and will be carried on."
                 self.outcome.error = Stopping(message)
                 return
+            # No run can take a damaged thread, so waiting for one would never end. Loading it
+            # raises. That is done ever more rarely: at the 4th look with no news, the 8th, ...
+            if (quiet := quiet + 1) >= 4 and quiet.bit_count() == 1:
+                await self._threads.aget(self.thread_id)
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
 

@@ -24,6 +24,7 @@ from thinkact.engine.callers import DepsFor, RunCaller, call_hook
 from thinkact.engine.execution import execute
 from thinkact.engine.log import log_failure
 from thinkact.engine.threads import ThreadInfo
+from thinkact.runs.background import failure_logged
 from thinkact.runs.live import Live
 from thinkact.runs.notifications import Notifier
 from thinkact.runs.submission import Submission, approvals
@@ -228,21 +229,16 @@ class LocalExecutor:
         """Carry on this agent's threads that a dead or stopped process left with work to do."""
         threads = self._agent.threads
         while True:
-            began = time.monotonic()
-            try:
+            began, infos = time.monotonic(), []
+            with failure_logged("Could not look for unfinished threads"):
                 infos = await threads.alist(status="waiting")
                 infos += await threads.alist(status="unfinished")
-            except ThinkactError as error:
-                logger.warning("Could not look for unfinished threads: %s", error)
-                infos = []
             pause = max(SWEEP_SECONDS, min((time.monotonic() - began) / SWEEP_SHARE, 60))
             for info in (info for info in reversed(infos) if self._has_work(info)):
                 fresh = abs(time.time() - info.updated) < SETTLE_SECONDS
                 if not fresh and self._agent.owns(info) and self._has_room(info.id):
-                    try:
+                    with failure_logged(f"Could not carry on thread {info.id!r}"):
                         await self._adopt(info.id)
-                    except ThinkactError as error:
-                        logger.warning("Could not carry on thread %r: %s", info.id, error)
             await asyncio.sleep(pause)
 
     def _has_work(self, info: ThreadInfo) -> bool:

@@ -19,12 +19,13 @@ from functools import partial
 from typing import Any
 
 from thinkact.core import events as ev
-from thinkact.core.errors import ClaimLost, ThinkactError, ThreadBusy, Unreachable, UsageError
+from thinkact.core.errors import ClaimLost, ThreadBusy, Unreachable, UsageError
 from thinkact.core.events import Pending
 from thinkact.core.messages import Json, new_id
 from thinkact.engine.agent import Agent
 from thinkact.engine.log import log_failure
 from thinkact.journal.entries import Entries, JournalEntry
+from thinkact.runs.background import failure_logged, logged
 from thinkact.runs.channels import Channel, Notify, channels_for
 from thinkact.runs.live import Following, Placed
 from thinkact.runs.notices import Link, Notice, link_to, notices_in
@@ -48,6 +49,7 @@ MAX_SENDING = 8
 """For each channel, so that one that hangs delays no other."""
 
 _NEWS = ev.Paused | ev.Transferred | ev.Answered | ev.StaffReplied | ev.Failed
+_NOT_UPDATED = "Could not update a thread's notices, which will be tried again"
 
 logger = logging.getLogger("thinkact")
 
@@ -165,14 +167,12 @@ class Notifier:
     async def _look_at_all(self, *, last_chance: bool = False) -> None:
         ended, self._ended = self._ended, {}
         entries: list[JournalEntry] = []
-        try:
+        with failure_logged("Could not look for notices to send"):
             entries = await self._store.call(self._watches.list)
-        except ThinkactError as error:
-            logger.warning("Could not look for notices to send: %s", error)
         for entry in entries:
             if entry.data["agent"] == self._agent.name:
-                work = self._look(entry, ended.get(entry.key, set()), last_chance)
-                await _logged(work)
+                with failure_logged(_NOT_UPDATED):
+                    await self._look(entry, ended.get(entry.key, set()), last_chance)
 
     async def _look(self, entry: JournalEntry, ended: set[str], last_chance: bool) -> None:
         """Bring a watch up to date with its thread, and start to send what is due."""
@@ -293,7 +293,7 @@ class Notifier:
         return await self._store.call(lambda: self._watches.update(thread_id, change))
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
-        task = asyncio.create_task(_logged(work))
+        task = asyncio.create_task(logged(work, _NOT_UPDATED))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: work.close())  # if it was cancelled before it began
@@ -327,11 +327,3 @@ def _is_done(owed: Json, channel: Channel) -> bool:
 def _is_due(owed: Json, channel: Channel, now: float) -> bool:
     tried = owed["tries"].get(channel.name, [0, 0])
     return tried is not None and tried[1] <= now
-
-
-async def _logged(work: Coroutine[Any, Any, object]) -> None:
-    """Whatever is left undone stays in the journal, and is tried again."""
-    try:
-        await work
-    except Exception as error:
-        log_failure(logging.WARNING, "Could not update a thread's notices", error)

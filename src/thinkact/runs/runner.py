@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import itertools
-import logging
 import time
 from collections.abc import (
     AsyncGenerator,
@@ -29,9 +28,10 @@ from thinkact.engine.admission import Content, Post, RunRequest, guarded_decisio
 from thinkact.engine.agent import Agent
 from thinkact.engine.callers import DepsFor, call_hook, run_blocking
 from thinkact.engine.execution import check_user, leave_message, resolve_thread
-from thinkact.engine.log import CLAIM_SECONDS, log_failure
+from thinkact.engine.log import CLAIM_SECONDS
 from thinkact.engine.run import bystander
 from thinkact.engine.threads import ThreadInfo
+from thinkact.runs.background import logged
 from thinkact.runs.channels import Notify
 from thinkact.runs.foreground import stream_turn
 from thinkact.runs.held import Held
@@ -49,6 +49,8 @@ TIDY_SECONDS = 3.0
 """How long a stop waits for background work to end, and then for notices to go out."""
 BUSY_SECONDS = CLAIM_SECONDS + 2
 """How long a claim is waited out. That of a dead process ends within this time."""
+
+_FAILED = "A runner's background work has failed"
 
 Events = Sequence[ev.StoredEvent]
 
@@ -242,7 +244,7 @@ class Runner(Generic[Output]):
         if all(task.done() for task in self._background):
             self.held.delivering = True
             self._background = [
-                asyncio.create_task(_logged(work), context=contextvars.Context())
+                asyncio.create_task(logged(work, _FAILED), context=contextvars.Context())
                 for work in (*self._deliveries(self._executor), *self._toolsets_work())
             ]
 
@@ -451,10 +453,3 @@ def _check_free(thread: Thread) -> None:
     if thread.human or thread.under_way:
         why = "is with a person" if thread.human else "is running"
         raise ThreadBusy(f"Thread {thread.id!r} {why}. Post the message when its agent is free.")
-
-
-async def _logged(work: Coroutine[Any, Any, None]) -> None:
-    try:
-        await work
-    except Exception as error:
-        log_failure(logging.ERROR, "A runner's background work has failed", error)
