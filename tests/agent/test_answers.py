@@ -2,7 +2,7 @@
 
 import pytest
 
-from thinkact import Agent
+from thinkact import Agent, Call, Tool
 from thinkact.testing import ScriptedModel
 
 
@@ -28,6 +28,9 @@ def told(task, answer, **options):
         ("Total?", "That file is missing. I will try another way.", "Do it now"),
         ("Refund it", "Sure, I'll process the refund.", "Do it now"),
         ("订单到哪了", "好的，让我帮您查询一下。", "现在就去做"),
+        ("Mail Ann", "I've sent her a mail.", "called no tool"),
+        ("Book it", "Your room has been successfully booked.", "called no tool"),
+        ("两分钟后提醒我", "好的，已为您设置提醒。", "并没有调用工具"),
         ("我的订单到哪里了", "Your order is on the way.", "请用中文"),
         ("Where is my order?", "您的订单已经发货。", "in English"),
     ],
@@ -59,6 +62,8 @@ def test_a_slip_is_asked_about_once(task, answer, problem):
         ("把你好翻译一下", "It is a pleasure to meet you."),
         ("请用英文回答：订单到哪了", "Your order is on the way."),
         ("哪个城市最大", "Shanghai"),
+        ("Did you send it last week?", "Yes, I have sent it."),
+        ("Write a haiku", "I have written one for you."),
         ("A-1042", "您的订单已经发货。"),
         ("Who is the author?", "It is 鲁迅, in 狂人日记."),
     ],
@@ -69,3 +74,12 @@ def test_a_sound_answer_stands(task, answer):
 
 def test_the_instructions_may_choose_the_language():
     assert not told("我的订单到哪里了", "It is on the way.", instructions="Answer in English.")
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_claim_stands_if_a_call_of_any_turn_may_have_done_it(read_only):
+    model = ScriptedModel([Call("act"), "OK.", "I have sent it.", "I cannot."])
+    act = Tool("act", "", {}, lambda: "ok", read_only=read_only)
+    agent = Agent(model, tools=[act], check_values=True)
+    result = agent.run("Send it", thread=agent.run("Send it").thread)
+    assert result.answer == ("I cannot." if read_only else "I have sent it.")

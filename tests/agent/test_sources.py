@@ -124,7 +124,7 @@ def test_an_invented_value_does_not_run(task, value, schema):
         ("Get order 7 from https://shop.com/orders/", "https://shop.com/orders/7", None),
         ("Run 26.2 miles", 42165, None),
         ("Wait a day", 86400, None),
-        ("北京明天的天气", ["Beijing", "2031-01-02", "2031-01-02T09:30:00+08:00", "09:30"], None),
+        ("北京明早的天气", ["Beijing", "2031-01-02", "2031-01-02T09:30:00+08:00", "09:30"], None),
         ("Save it", ["report_2031.md", "UTF-16", "#ff0000", "1080p", "os.path", "A1:B20"], None),
         ("Count them", "SELECT count(*) FROM orders WHERE total > 12345", None),
         ("发给ａｎｎ＠ｃｏｒｐ．ｃｏｍ", "ann@corp.com", None),

@@ -26,6 +26,8 @@ def weather(city: str, days: int = 1) -> str:
     """The weather in a city."""
     if city == "Atlantis":
         raise ToolError("No such city.")
+    if city.startswith("Busy"):
+        raise ToolError(city)
     return "dry"
 
 
@@ -163,6 +165,42 @@ def test_an_error_is_urged_on_but_a_denial_and_a_limit_are_not():
     result = agent.run("Pay 5.")
     agent.run(thread=result.thread, decisions={result.pending[0].id: Deny()})
     assert agent.model.requests[-1].messages[-1].content.endswith("Do not repeat it.")
+
+
+@pytest.mark.parametrize(
+    ("errors", "urged"),
+    [
+        (["Busy. Try again."], True),
+        (["Busy，请稍后重试"], True),
+        (["Busy. Do not retry."], False),
+        (["Busy. Try again."] * 2, False),
+    ],
+)
+def test_a_retry_is_suggested_once_and_only_if_the_error_asks_for_it(errors, urged):
+    request = request_after(*(action(city=error) for error in errors))
+    retry = f"Thought: The error says to try again, so I will retry.\nNext: use a tool.{OSLO}"
+    assert possible(request, retry) == urged
+
+
+def test_a_tool_may_be_misnamed_once_and_the_model_is_then_told_the_names():
+    misnamed = f"{WANTS}\nAction: get_weather\n"
+    assert possible(request_after(), misnamed)
+    assert not possible(request_after(), f"{WANTS}\nAction: locate\n")
+    corrected = request_after(misnamed)
+    assert "weather, locate" in corrected.messages[-1].content
+    assert not possible(corrected, misnamed)
+
+
+@pytest.mark.parametrize(
+    ("answer", "stands"),
+    [
+        ("Now I run it.\nAction: Run the script\nObservation: 42", False),
+        ("The format is this.\n```\nAction: name\n```", True),
+    ],
+)
+def test_an_answer_that_acts_out_a_step_is_not_taken(answer, stands):
+    result = agent_with(f"{WANTS}\nAction: None\nFinal Answer: {answer}").run("Rain?")
+    assert result.answer == (answer if stands else "Dry.")
 
 
 def test_after_a_refused_call_the_model_may_look_the_value_up_or_ask():

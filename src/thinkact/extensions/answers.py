@@ -7,8 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 from thinkact.core.errors import AskAgain, ToolError
+from thinkact.core.events import CallStarted
 from thinkact.core.messages import Language, language_of
 from thinkact.core.sources import Sources, fold, sources_of
+from thinkact.core.thread import Thread
 from thinkact.core.wording import say
 from thinkact.tools.context import Context
 from thinkact.tools.toolset import Toolset
@@ -68,13 +70,22 @@ _LATER = re.compile(
 )
 _LONGEST_ANNOUNCEMENT = 240
 
+_CLAIM = re.compile(
+    r"(?:\bi(?:['’]ve| have)(?: now| just| successfully)?|\b(?:has|have) been successfully) "
+    r"(?:sent|emailed|booked|cancell?ed|refunded|scheduled|ordered|saved|deleted|renamed|executed"
+    r"|submitted|transferred|run (?:it|the)|set (?:a|an|the|your) (?:reminder|alarm|timer))\b"
+    r"|(?:我已经?|已经?(?=成功|[为帮][您你]))(?:成功|[为帮][您你])*+"
+    r"(?:发送|预订|取消|退款|提交|保存|删除|运行|执行|设置|充值|办理|转账)"
+)
+_ASKS_IF_DONE = re.compile(r"\b(?:did|have) you\b|了[吗没]")
+
 _ABOUT_LANGUAGE = re.compile(r"translat|how (?:do you|to) say|pinyin|翻译|译成|怎么说|润色|拼音")
 _SMALL_WORDS = re.compile(r"\b(?:the|is|are|was|has|have|i|your?|my|it|to|of|what|how|and|for)\b")
 _NAMES = {"en": ("english", "英文", "英语"), "zh": ("chinese", "mandarin", "中文", "汉语")}
 
 
 class AnswerCheck(Toolset):
-    """Catches wrong arithmetic, a placeholder, a mere announcement and the wrong language."""
+    """Catches wrong sums, placeholders, empty promises and claims, and the wrong language."""
 
     async def on_answer(self, answer: str, context: Context[Any]) -> None:
         if not (context.may_ask_again and context.thread):
@@ -88,6 +99,8 @@ class AnswerCheck(Toolset):
             raise AskAgain(say(language, "values.placeholder", text=gap))
         if _only_announces(fold(answer), context):
             raise AskAgain(say(language, "values.announces"))
+        if _CLAIM.search(prose) and not (_ASKS_IF_DONE.search(task) or _has_acted(context.thread)):
+            raise AskAgain(say(language, "values.claims"))
         if wanted := _language_missed(prose, task, sources, fold(context.instructions)):
             raise AskAgain(say(wanted, "values.language"))
 
@@ -147,6 +160,11 @@ def _only_announces(answer: str, context: Context[Any]) -> bool:
     # After a call, "I will refund it" may only be a loose way to say that it has.
     called = any(message.call for message in context.transcript[-2:])
     return bool(_LOOKS.search(last) or (not called and _ACTS.search(last)))
+
+
+def _has_acted(thread: Thread) -> bool:
+    """Whether a call of any turn may have done it. Urged on then, a model might do it twice."""
+    return any(isinstance(event, CallStarted) and not event.read_only for event in thread.events)
 
 
 def _language_missed(prose: str, task: str, sources: Sources, instructions: str) -> Language | None:

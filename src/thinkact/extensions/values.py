@@ -1,15 +1,18 @@
-"""A call does not run on an id, an address or a URL that the model made up."""
+"""A call does not run on a value that the model made up, such as an id or a sum of money."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import permutations
 from typing import Any
 
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import Call, Json
-from thinkact.core.shapes import STREET, Value, address_key, is_address, items_of, values_in
+from thinkact.core.protocol import ASK_USER
+from thinkact.core.shapes import DATE, STREET, Value, address_key, is_address, items_of, values_in
 from thinkact.core.sources import Sources, fold, sources_of, words_of
 from thinkact.core.wording import clip, say
 from thinkact.tools.context import Context
@@ -50,6 +53,29 @@ _NUMERAL = re.compile(
     r"[\d一二两三四五六七八九十百千万半]|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|half"
     r"|eleven|twelve|[a-z]+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|dozen|an?)\b"
 )
+_VAGUE = re.compile(
+    r"(?:(?:the|my|your|their|new|current|correct|home|work|delivery|shipping)[ _]"
+    rf"|[我您你][们的]?|用户|的|新|当前|收货|家庭)+({_KIND})"
+)
+"""Says which address or number is meant, and does not give it."""
+
+_AMOUNT = re.compile(
+    r"amount of money|\b(?:dollars|euros|yuan|cents|usd|eur|cny)\b|金额|[（(]元", re.I
+)
+_MOVES_MONEY = re.compile(
+    r"(?!list|get|find|search|show|look|check|calculate|compute|查|列|获取|搜索|计算).{0,20}?"
+    r"(?:\b(?:pay|payment|refund|charge|transfer|top[ -]up|deposit|withdraw|donate|reimburse"
+    r"|expense|money)\b|报销|充值|转账|[付退汇捐打]款|支付)",
+    re.I,
+)
+_NO_QUANTITY = re.compile(
+    r"[a-z]+[_-]?\d+|\d{7,}|\d+ ?[年月日号]|一[下些起定点样]|\b(?:an?|one)\b(?! [db])"
+)
+"""Ids, dates and turns of phrase. "A dollar" and "one buck" are quantities."""
+_OF_THE_DAY = re.compile(
+    r"noon|night|morning|evening|\bnow\b|breakfast|lunch|dinner|hour|minute|[点时早晚午]|现在|马上|分钟"
+)
+_MOST_OPERANDS = 100
 
 
 @dataclass(frozen=True)  # all are equal, so a sub-agent's calls are checked once
@@ -65,7 +91,8 @@ class ValueCheck(Toolset):
         if sources.has_pictures:
             return
         for value in _with_lists_split(call.arguments, tool):
-            if _is_invented(value, sources, context):
+            guessed = not tool.read_only and _is_guessed(value, tool, context)
+            if guessed or _is_invented(value, sources, context):
                 facts = {"value": clip(value.text, 200), "parameter": value.parameter}
                 raise ToolError(say(context.language, "values.invented", **facts))
 
@@ -89,6 +116,47 @@ def _with_lists_split(arguments: Json, tool: Tool) -> Iterator[Value]:
             yield from (replace(value, text=item) for item in items)
         else:
             yield value
+
+
+def _is_guessed(value: Value, tool: Tool, context: Context[Any]) -> bool:
+    """Whether it is a time or a sum of money with nothing to go on, or only names what it is."""
+    if vague := _VAGUE.fullmatch(fold(value.text)):  # but "New address" is a fine subject of a mail
+        return vague[1] in fold(value.description or tool.description)
+    is_time = re.fullmatch(r"\d\d?:\d\d(?::00)?", value.text)
+    if not (is_time or _is_money(value, tool)):
+        return False
+    told = [
+        each for each in context.transcript[-20:] if each.role != "assistant" and not each.failed
+    ]
+    everything = fold("\n".join([context.instructions, *(each.content for each in told)]))
+    asked = (each for each in told if each.call is None or each.call.name == ASK_USER)
+    said = DATE.sub(" ", _NO_QUANTITY.sub(" ", fold("\n".join(each.content for each in asked))))
+    if _NUMERAL.search(said):  # from what the user said, anything may be worked out
+        return False
+    if is_time:
+        return not (_OF_THE_DAY.search(said) or re.search(r"\d(?::\d| ?[ap]m| ?点)", everything))
+    return not _follows_from(abs(Decimal(value.text)), _NO_QUANTITY.sub(" ", everything))
+
+
+def _is_money(value: Value, tool: Tool) -> bool:
+    if not value.is_number or value.identifies or not re.fullmatch(r"-?\d+(?:\.\d+)?", value.text):
+        return False
+    if _AMOUNT.search(value.description):
+        return True
+    required = value.parameter in tool.parameters.get("required", ())
+    # A 1 is as likely to be a count of items.
+    return required and value.text != "1" and _MOVES_MONEY.match(tool.description) is not None
+
+
+def _follows_from(amount: Decimal, text: str) -> bool:
+    """Whether an amount is in a text, in cents too, or is one step of arithmetic away."""
+    found = re.findall(r"\d{1,12}(?:\.\d{1,6})?", re.sub(r"(?<=\d),(?=\d{3})", "", text))
+    numbers = set(map(Decimal, found))
+    if len(numbers) > _MOST_OPERANDS or (numbers and len(amount.normalize().as_tuple().digits) > 2):
+        return True  # guesses are round, so this was worked out somehow
+    steps = ((a, a * 100, a / 100, a + b, a * b, a * b / 100) for a in numbers for b in numbers)
+    differences = (a - b for a, b in permutations(numbers, 2))
+    return any(amount in step for step in steps) or amount in differences
 
 
 def _is_invented(value: Value, sources: Sources, context: Context[Any]) -> bool:

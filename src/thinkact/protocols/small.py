@@ -16,24 +16,32 @@ from itertools import takewhile
 from typing import Literal
 
 from thinkact.core.messages import Call, Message
-from thinkact.core.model import Request, ToolSpec
-from thinkact.core.protocol import ASK_USER, Brief, Dialect
+from thinkact.core.model import Completion, Request, ToolSpec
+from thinkact.core.protocol import ASK_USER, Answer, Brief, Dialect
 from thinkact.core.wording import clip, fill, wording, words_in
 from thinkact.protocols import listing
 from thinkact.protocols.base import PromptParts, TextDialect, escape_chat_tokens
 from thinkact.protocols.days import meanings
 from thinkact.protocols.listing import GAP, literal
+from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.react import ReactProtocol, ReactReader
 from thinkact.protocols.reading.calls import from_text, parameters
 from thinkact.protocols.reading.scanner import Marks
 
-_After = Literal["task", "result", "error", "refusal", "refusals", "note"]
-"""What the model has just been told. A "refusal" is a call that the agent's checks stopped."""
+_After = Literal["task", "result", "error", "retry", "refusal", "refusals", "note"]
+"""What the model has just been told. A "retry" is an error that says to try again, and a "refusal"
+is a call that the agent's checks stopped."""
+
+_REPEATED: dict[_After, _After] = {"retry": "error", "refusal": "refusals"}
+"""What the second of a kind in one turn counts as."""
 
 _UNKNOWN = "UNKNOWN}"
 """Ends the arguments at a value that the model does not have. No JSON can end like this."""
 _SENTENCE = r"/([^\n.。]|\.[^\n ]){1,240}[.。]?/"
 _WORD = re.compile(r"(?!\d{4}-\d\d)[\w-]{2,30}")  # but no date, which is rightly worked out
+_TRY_AGAIN = re.compile(r"(?i)(?<!not )(?<!n't )(?<!never )(?:try again|retry)|(?<![要勿])[重再]试")
+_PRETENDED = re.compile(r"(?s)```.*?```|\n(Action|Observation):")
+"""Its group matches a step that is acted out inside an answer, but not one in a code block."""
 _MOST_CALLS = 8  # in one reply
 _MOST_FAILURES = 3  # of one tool in a row
 _LONGEST_CALL = 120  # characters, where a result is shown under its call
@@ -62,6 +70,12 @@ class SmallReader(ReactReader):
         if any(_is_same(call, other) for other in earlier):  # it would go on repeating itself
             self.calls.pop()
             self.end_at(markup.start)
+
+    def outcome(self, text: str, completion: Completion) -> tuple[Call, ...] | Answer:
+        outcome = super().outcome(text, completion)
+        if isinstance(outcome, Answer) and any(_PRETENDED.findall("\n" + outcome.text)):
+            raise UnreadableReply("pretended")
+        return outcome
 
 
 class SmallDialect(TextDialect):
@@ -118,8 +132,8 @@ class SmallDialect(TextDialect):
         steps = list(takewhile(lambda turn: turn.after != "task", turns))
         barred = {*_spent(steps), *self._unmentioned(messages)}
         after = steps[0].after if steps else "task"
-        if after == "refusal" and any(step.after == after for step in steps[1:]):
-            after = "refusals"
+        if any(step.after == after for step in steps[1:]):
+            after = _REPEATED.get(after, after)
         return grammars.last if last else grammars.step(after, barred)
 
     def _unmentioned(self, messages: Sequence[Message]) -> Iterator[str]:
@@ -135,7 +149,11 @@ def _after(incoming: Sequence[Message]) -> _After:
     outcomes = {message.outcome for message in said if message.failed}
     if not said or outcomes - {"error", "skipped"} or any(m.kind == "note" for m in incoming):
         return "note"  # a denial, an interruption and a note each bring their own advice
-    return "refusal" if "skipped" in outcomes else "error" if outcomes else "result"
+    if "skipped" in outcomes:
+        return "refusal"
+    if any(message.failed and _TRY_AGAIN.search(message.content) for message in said):
+        return "retry"
+    return "error" if outcomes else "result"
 
 
 def _guesses(results: Sequence[Message], known: str) -> list[str]:
@@ -179,7 +197,10 @@ class _Grammars:
         gaps = [f"gap{n}" for n in free if asks and _required(self._tools[n])]
         # After a missing value, one other tool may look for it. If that lacks one too, it asks.
         lookup = _either([*asks, *calls, *([f"{_either(gaps)} ask"] if gaps else [])])
-        act = _either([*calls, *([f"{_either(gaps)} {lookup}"] if gaps else [])])
+        # A model that is kept from misnaming a tool takes any that begins with the same letters.
+        # So it may misname one, and is then corrected.
+        stray = [f"STRAY {GAP}"] * (after in ("task", "result", "error"))
+        act = _either([*calls, *stray, *([f"{_either(gaps)} {lookup}"] if gaps else [])])
         if after == "task":
             start = f"{self._say('wants')} reason {_either([act, 'answer'])}"
         elif after == "refusals" and asks:  # or it would guess with each tool in turn
@@ -193,7 +214,7 @@ class _Grammars:
             moves = [f'" use a tool." {GAP} {_either([act, *["answer"] * may_answer])}']
             moves += [f'" ask the user." {GAP} ask' for _ in asks if after != "result"]
             moves += [f'" reply to the user." {GAP} final'] * may_answer
-            start = f'{self._say(after)} SENTENCE {GAP} "Next:" {_either(moves)}'
+            start = f'{self._say(after)} reason "Next:" {_either(moves)}'
         return f'start: "Thought:" {start}\n{self._moves}'
 
     @cached_property
@@ -217,7 +238,9 @@ class _Grammars:
     @cached_property
     def _moves(self) -> str:
         rules = (rule for n, tool in enumerate(self._tools) for rule in _call_rules(n, tool))
-        return "\n".join([self._endings, *rules])
+        names = " | ".join(f"{literal(tool.name)}i" for tool in self._tools)
+        stray = f'STRAY: "Action: " (/[a-z][a-z0-9_]{{2,40}}/ & ~("none" | {names}))'
+        return "\n".join([self._endings, stray, *rules])
 
     def _say(self, key: str) -> str:
         return literal(text) if (text := self._words[key]) else ""
