@@ -74,16 +74,21 @@ class Tenants:
         return agent
 
     def _move(self, user: str) -> Agent[Any]:
-        moved: dict[int, Toolset] = {}
+        return with_workspaces(self.agent, lambda t: t.replace(root=_folder_of(user, t.root)))
 
-        def move(item: Any) -> object:
-            if (toolset := _workspace_of(item)) is None:
-                return item
-            if id(toolset) not in moved:
-                moved[id(toolset)] = toolset.replace(root=_folder_of(user, toolset.root))
-            return _rebound(item, moved[id(toolset)])
 
-        return _rebuilt(self.agent, move)
+def with_workspaces(agent: Agent[Any], change: Callable[[Any], Toolset]) -> Agent[Any]:
+    """The agent and its sub-agents, with each toolset that works in a folder changed."""
+    changed: dict[int, Toolset] = {}
+
+    def move(item: Any) -> object:
+        if (toolset := _workspace_of(item)) is None:
+            return item
+        if id(toolset) not in changed:
+            changed[id(toolset)] = change(toolset)
+        return _rebound(item, changed[id(toolset)])
+
+    return _rebuilt(agent, move)
 
 
 def _rebuilt(agent: Agent[Any], change: Callable[[Any], object], **changes: Any) -> Agent[Any]:
