@@ -42,6 +42,17 @@ AWKWARD = 'p@ss w/rd+"密码"9'
         "Command '['mysql', '--password=«hunter»']' failed",
         "Command '['mysql', '--password', '«hunter»', '-v']' failed",
         "curl --api-key «0a1b2c3d» failed",
+        "Command 'curl -u ann:«hunter» https://h/x' returned non-zero exit status 22.",
+        "Command '['curl', '-s', '-u', 'ann@corp.com:«two words»', 'https://h']' timed out",
+        "curl -sSu 'ann:«a b:c»' --proxy-user=bo:«123456» -ubo:«x1» h",
+        '{"command": "curl --user \\"ann:«a b»\\" h"}',
+        "curl -u «key_0123456789abcdef»: h; http -a ann:«pw» h; smbclient -U ann%«pw» //h/x",
+        "/usr/bin/mysqldump -u root \\\n -p«hunter» shop | ssh -p22 h",
+        "['mysql', '-h', 'mysql', '-p«hunter»', 'shop']",
+        "sshpass -p '«a b»' ssh -p 22 h && docker login -u ann -p «hunter» h",
+        "['redis-cli', '-p', '6379', '-a', '«hunter»', 'ping']",
+        "unzip -P «hunter» a.zip; openssl rsa -passin pass:«hunter» -in a.pem",
+        """get(url, auth=("ann", "«hunter»")) or HTTPBasicAuth('ann', '«pw»')""",
         "{'Authorization': '«Bearer abc»', 'Accept': '*/*'}",
         "Illegal header value b'Bearer «a1b2c3d4»\\n'",
         "[('x-api-key', '«a1b2c3d4»'), ('accept', 'text/html')]",
@@ -74,6 +85,9 @@ def test_what_has_the_shape_of_a_secret_is_hidden_in_an_error(error):
         "http://[::1]:80/@ann ssh://git@example.com/x https://h/a%20b",
         "unexpected keys ['password', 'username'], 100% sure",
         "the option --password is required",
+        "docker run -u 1000:1000 -p 80:80 x; docker run -u $(id -u):$(id -g) x; mkdir -p a",
+        "git push -u origin a:b; pip install -U https://h/a.whl; date -u +%H:%M",
+        "mysql -u root -p shop; ['mysql', '-p', 'shop']; rsync -a host:/srv/a .",
     ],
 )
 def test_an_ordinary_error_is_left_alone(error):
@@ -115,10 +129,12 @@ def test_keys_that_overlap_leave_nothing_of_either():
         lambda key: Memory(f"postgresql://u:{key}@localhost/d"),
         lambda key: SQL(f"mysql+pymysql://u:{key}@localhost/d"),
         lambda key: MCP("server", ["--token", key]),
+        lambda key: MCP("server", ["-u", f"ann:{key}"]),
+        lambda key: MCP("server", env={"BASIC_AUTH": f"ann:{key}"}),
         lambda key: MCP("server", env={"DATABASE": f"postgresql://u:{key}@localhost/d"}),
         lambda key: MCP(url="http://localhost/mcp", headers={"Authorization": f"Bearer {key}"}),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_key_given_in_code_is_known_for_as_long_as_its_holder_lives(give):
     holder = give("given-in-c0de")
@@ -204,6 +220,9 @@ def test_a_password_that_is_a_word_is_hidden_only_where_it_is_set(tmp_path):
         "-sk",
         "--pwd ",
         "'pwd','",
+        "mysql -h ",
+        "zip -u '",
+        "auth('",
     ],
 )
 def test_a_long_repetitive_error_is_read_to_its_end(piece):

@@ -13,7 +13,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Literal
 from urllib.parse import unquote
 
@@ -47,6 +47,20 @@ _PAIR = re.compile(
     r"""|["'](?P<name>[\w-]++)["'], *+b?(?=["'](?P<item>[^"'\n]*+))""",
     re.A,
 )
+# A command's passwords that no name gives away. Few runs need these, so they are compiled on use.
+_GAP = r"""(?:=|(?:\\?["'],)? ++)"""  # after an option, in a command line or a list of arguments
+_ARGUMENT = r"""(?:\\?"([^"\n]*?)\\?(?:"|$)|\\?'([^'\n]*?)\\?(?:'|$)|([^\s"'\\]++))"""
+_LOGIN_OPTION = rf"(?:-[a-zA-Z]{{0,6}}[uU]|-a|--(?:proxy-)?user(?:name)?|--auth){_GAP}|-u"
+_LOGIN_PAIR = r"""(?i)auth(?:=|["']: ?)?\( *+b?["'][^"'\n]*+["'], *+b?["']([^"'\n]++)"""
+_PASSWORD_OPTIONS = {
+    r"mysql\w*|mariadb[\w-]*|7z[ar]?|(?:un)?rar": "-p(?![\"'],)",  # only with no space after it
+    r"sshpass|mongo\w*|cqlsh|login": f"-p{_GAP}?",
+    r"(?:redis|valkey)-(?:cli|benchmark)": f"-a{_GAP}",
+    r"(?:un)?zip|sqlcmd|bcp|ipmitool|mosquitto_[ps]ub": f"-P{_GAP}?",
+    r"ldap[a-z]+": f"-w{_GAP}?",
+    r"keytool|jarsigner": f"-(?:src|dest)?(?:store|key)pass{_GAP}",
+    r"openssl": f"pass:|-k{_GAP}",
+}
 _QUERY_VALUE = re.compile(r"""([^\s&#"'<>]*+)""")
 _LINE_VALUE = re.compile(r"""b?["']?([^\n"']*+)""")
 _QUERY_KEY = re.compile(r"(.*[-_])?(sig|sign|signature|app_?id|ak|sk|session_?id)", re.I)
@@ -182,6 +196,8 @@ def _secrets_of(name: str, value: str) -> frozenset[str]:
     stand_in = kind == "key" and len(value) < _SHORTEST_WORD_KEY and is_ordinary(value)
     if kind and not (is_url or is_path or stand_in):
         found.add(value)
+        if login := re.fullmatch(r"[\w.@-]+:(\S+)", value):  # AUTH=ann:pass
+            found.add(login[1])
         pieces = map(str.strip, _PIECES.split(value))  # a list of keys, or the lines of one
         found.update(piece for piece in pieces if len(piece) >= _LONG and " " not in piece)
     return frozenset(secret for secret in found if not re.fullmatch(r"\$\{\w+\}|\$[A-Z_]+", secret))
@@ -207,6 +223,7 @@ def _in_settings(text: str) -> Iterator[tuple[Span, bool]]:
     for url in _URL.finditer(text):
         if span := _password_in(url[1]):
             yield (url.start(1) + span[0], url.start(1) + span[1]), True
+    yield from ((span, True) for span in _in_commands(text) if not text.startswith(HIDDEN, span[0]))
     for pair in _PAIR.finditer(text):
         name, value = pair["option"] or pair["name"], pair["word"] or pair["item"]
         if value and kind_of(name) and name != "key" and not value.startswith(HIDDEN[:7]):
@@ -238,6 +255,33 @@ def _in_settings(text: str) -> Iterator[tuple[Span, bool]]:
             yield (start, end), _is_token(value)
         else:
             yield (start, end), kind == "password" or certain or not is_ordinary(value)
+
+
+def _in_commands(text: str) -> Iterator[Span]:
+    """Passwords as in `curl -u ann:pass`, `mysql -ppass` and `auth=("ann", "pass")`."""
+    if "(" in text:
+        yield from (found.span(1) for found in re.finditer(_LOGIN_PAIR, text))
+    if not re.search(r"""(?<![^\s"'])-""", text):
+        return
+    for start, end in _arguments_of(_LOGIN_OPTION, text, 0, len(text)):
+        # Not a URL, a host's path, or a user and a group as in `docker run -u 1000:1000`.
+        if login := re.fullmatch(r"(?!\d+:\d+$)([\w.@\\${}-]*)[:%](?![/\\])(.*)", text[start:end]):
+            if login[2]:
+                yield start + login.start(2), end
+            elif len(login[1]) >= _LONG:  # a key in place of the user's name
+                yield start, end - 1
+    for programs, option in _PASSWORD_OPTIONS.items():
+        command = rf"(?<![\w.-])(?:{programs})(?![\w-])(?:\\\n|(?! [|&]|; ).)*+"
+        for found in re.finditer(command, text):
+            # `sshpass -p pass ssh -p 22` has a password only in the first.
+            yield from islice(_arguments_of(option, text, *found.span()), 1)
+
+
+def _arguments_of(option: str, text: str, start: int, end: int) -> Iterator[Span]:
+    """The value after each use of an option, which is given as a pattern."""
+    pattern = re.compile(rf"""(?<![^\s"'])(?>{option}){_ARGUMENT}""", re.M)
+    spans = (found.span(found.lastindex or 0) for found in pattern.finditer(text, start, end))
+    return (span for span in spans if span[0] < span[1])
 
 
 def _password_in(url: str) -> Span | None:

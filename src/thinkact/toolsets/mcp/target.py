@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,6 +73,7 @@ class Target:
 
     def _settings(self) -> Iterator[tuple[str, str | None]]:
         yield from (*self.env.items(), *self.headers.items(), ("url", self.url))
+        yield "", shlex.join([self.command or "", *self.args])
         for before, argument in zip(["", *self.args], self.args, strict=False):
             name, _, value = argument.partition("=")
             yield name, value
