@@ -74,3 +74,11 @@ def test_each_option_is_in_the_manual():
         if name.startswith("-")
     }
     assert options - set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", MANUAL)) == set()
+
+
+def test_help_names_each_value_and_shows_no_python_type():
+    for path, command in walk(build_command()):
+        text = command.get_help(command.context_class(command, info_name=" ".join(path)))
+        assert not re.search(r"<[\w\[\]| ]+>|x[<>]=|Default: (None|\.)", text), text
+        for parameter in command.params:
+            assert getattr(parameter, "is_flag", False) or parameter.metavar in text, parameter.name

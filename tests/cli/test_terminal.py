@@ -2,7 +2,6 @@
 
 import re
 import signal
-import stat
 import subprocess
 
 import pytest
@@ -89,9 +88,24 @@ def test_in_a_chat_ctrl_c_stops_the_turn_only(command, bot):
     terminal.prompt(">", CTRL_D)
     assert terminal.finish() == 0
     assert command.provider.requests[1].body["messages"][-1]["content"].endswith("story please")
-    history = command.data / "chat-history"
-    assert "Tell a story" in history.read_text()
-    assert stat.S_IMODE(history.stat().st_mode) == 0o600
+
+
+@pytest.mark.slow
+def test_the_arrow_keys_give_only_this_users_messages_in_threads_that_are_kept(command):
+    command.provider.default = "Yes."
+    for user, name in (("ann", "kept"), ("ann", "deleted"), ("bob", "bob's")):
+        command("run", f"In {name}", *command.model, "--user", user, "--thread", name)
+    command("threads", "delete", "deleted")
+    terminal = Terminal(command, "chat", *command.model, "--user", "ann")
+    terminal.expect("\n>", UP)
+    terminal.prompt("> In", ", Mine\r")
+    terminal.expect("Yes.")
+    terminal.prompt(">", CTRL_D)
+    assert terminal.finish() == 0
+    assert command.provider.requests[-1].body["messages"][-1]["content"].endswith("In kept, Mine")
+    command("threads", "erase", "ann", "--yes")
+    files = [path for path in command.data.rglob("*") if path.is_file()]
+    assert [path for path in files if b"Mine" in path.read_bytes()] == []
 
 
 @pytest.mark.slow

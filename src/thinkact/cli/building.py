@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thinkact import Agent, Limits, Model, ToolError, Toolset, UsageError, connect
-from thinkact.cli.options import Options, default_journal, model_variable
+from thinkact.cli.options import UNNAMED_MODEL, Options, default_journal, named_model
 from thinkact.core.importing import Imported, import_reference
 from thinkact.core.model import profile_of
 from thinkact.engine.arguments import open_store
@@ -188,16 +188,10 @@ def _agent_arguments(options: Options, model: Model | None) -> dict[str, Any]:
     if options.workspace is not None and not os.path.isdir(os.path.expanduser(options.workspace)):
         raise UsageError(f"The workspace {options.workspace!r} is not a folder. Create it first.")
     given = {name: getattr(options, name) for name in ("protocol", "journal", "timezone")}
-    name = options.model
-    if name is None and options.agent is None:
-        name = model_variable() or None
-        if name is None and options.base_url is not None:
-            raise _unnamed_model()
+    name = named_model(options) if options.agent is None else options.model
     if model:
         given["model"] = model
-    elif _uses_agent_file(
-        options
-    ):  # connected there, with the file's own settings for that provider
+    elif _uses_agent_file(options):  # it is connected there, with the file's own settings
         given |= {"model": name, "base_url": options.base_url}
     elif name is not None:
         given["model"] = connect(name, base_url=options.base_url)
@@ -211,12 +205,8 @@ def _agent_arguments(options: Options, model: Model | None) -> dict[str, Any]:
 def _name_of(model: Model) -> str:
     name = profile_of(model).name
     if ":" not in name or name.startswith("local:"):
-        raise _unnamed_model()
+        raise UsageError(UNNAMED_MODEL)
     return name
-
-
-def _unnamed_model() -> UsageError:
-    return UsageError("--base-url needs the model's name too, as in --model compatible:NAME.")
 
 
 def _with_options(tool: object, options: Options) -> object:

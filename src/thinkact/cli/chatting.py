@@ -127,10 +127,11 @@ class PipedChat(_Chat):
 class TerminalChat(_Chat):
     def __init__(self, session: Session, files: list[File]) -> None:
         from thinkact.cli.keyboard import Keyboard
-        from thinkact.cli.prompts import Prompter, chat_history
+        from thinkact.cli.prompts import ChatHistory, Prompter
 
         super().__init__(session, files)
-        self._prompter, self._decider = Prompter(chat_history()), Prompter()
+        history = ChatHistory(session.runner.agent.threads, session.user)
+        self._prompter, self._decider = Prompter(history), Prompter()
         self._keyboard: Keyboard = Keyboard(self._view.typing, self._typed)
         self._steers = os.name == "posix" and self._view.draws_typing
         self._later: deque[str] = deque()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from thinkact import UsageError
 from thinkact.cli import saved_options
 from thinkact.cli.attachments import output_folder
-from thinkact.cli.options import Options, model_variable
+from thinkact.cli.options import Options, model_variable, new_thread_id
 from thinkact.cli.views import View, choose_view
 from thinkact.core.decoding import decode
 
@@ -46,7 +46,7 @@ def open_session(options: Options, output: str | None = None) -> Iterator[Sessio
         if sandbox := describe_sandbox(agent):
             view.note(sandbox)
     with agent:
-        thread_id = os.urandom(6).hex() if options.thread is None else options.thread
+        thread_id = new_thread_id() if options.thread is None else options.thread
         session = Session(agent, options, view, thread_id, old, folder)
         try:
             yield session

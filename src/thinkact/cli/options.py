@@ -15,8 +15,10 @@ from typing import Annotated, Any
 import platformdirs
 from typer import Option
 
+from thinkact import UsageError
 
-def _option(*names: str, takes: str | None = None, says: str) -> Any:
+
+def option(*names: str, takes: str | None = None, says: str) -> Any:
     return Option(*names, metavar=takes, help=says, show_default=False)
 
 
@@ -26,7 +28,7 @@ class Options:
 
     model: Annotated[
         str | None,
-        _option(
+        option(
             "--model",
             "-m",
             takes="PROVIDER:NAME",
@@ -34,11 +36,11 @@ class Options:
         ),
     ] = None
     base_url: Annotated[
-        str | None, _option("--base-url", takes="URL", says="The model's server, with its /v1.")
+        str | None, option("--base-url", takes="URL", says="The model's server, with its /v1.")
     ] = None
     protocol: Annotated[
         str | None,
-        _option(
+        option(
             "--protocol",
             takes="NAME",
             says="auto, native, react, xml, json, bracket, code or small.",
@@ -46,18 +48,18 @@ class Options:
     ] = None
     agent: Annotated[
         str | None,
-        _option(
+        option(
             "--agent",
             takes="FILE.toml|MODULE:NAME",
             says="Your own agent. Default: one with file tools and a sandboxed shell.",
         ),
     ] = None
     mcp: Annotated[
-        str | None, _option("--mcp", takes="FILE.json", says="Add the tools of these MCP servers.")
+        str | None, option("--mcp", takes="FILE.json", says="Add the tools of these MCP servers.")
     ] = None
     toolset: Annotated[
         list[str] | None,
-        _option(
+        option(
             "--toolset",
             takes="NAME[=VALUE]",
             says="Add a toolset, such as calculator, documents=FOLDER, sql=sales.xlsx, charts, "
@@ -66,67 +68,87 @@ class Options:
     ] = None
     workspace: Annotated[
         str | None,
-        _option("--workspace", takes="FOLDER", says="Where tools work. Default: this folder."),
+        option("--workspace", takes="FOLDER", says="Where tools work. Default: this folder."),
     ] = None
     network: Annotated[
         bool | None,
-        _option("--network/--no-network", says="Let sandboxed commands use the network."),
+        option("--network/--no-network", says="Let sandboxed commands use the network."),
     ] = None
     thread: Annotated[
         str | None,
-        _option("--thread", "-t", takes="NAME", says="The thread to start or to carry on."),
+        option("--thread", "-t", takes="NAME", says="The thread to start or to carry on."),
     ] = None
     journal: Annotated[
         str | None,
-        _option(
+        option(
             "--journal",
             takes="PATH|URL",
             says="Where threads are kept. Default: THINKACT_JOURNAL, else your data folder.",
         ),
     ] = None
     memory: Annotated[
-        str | None, _option("--memory", takes="PATH|URL", says="Recall across threads, kept here.")
+        str | None, option("--memory", takes="PATH|URL", says="Recall across threads, kept here.")
     ] = None
     user: Annotated[
-        str | None, _option("--user", takes="NAME", says="Whose threads and memory these are.")
+        str | None, option("--user", takes="NAME", says="Whose threads and memory these are.")
     ] = None
     timezone: Annotated[
         str | None,
-        _option("--timezone", takes="ZONE", says="Such as Asia/Shanghai. Default: this machine's."),
+        option("--timezone", takes="ZONE", says="Such as Asia/Shanghai. Default: this machine's."),
     ] = None
     max_steps: Annotated[
-        int | None, _option("--max-steps", takes="N", says="Model replies in a turn. Default: 20.")
+        int | None, option("--max-steps", takes="N", says="Model replies in a turn. Default: 20.")
     ] = None
     max_tokens: Annotated[
-        int | None, _option("--max-tokens", takes="N", says="Tokens in a turn, in and out.")
+        int | None, option("--max-tokens", takes="N", says="Tokens in a turn, in and out.")
     ] = None
     max_seconds: Annotated[
-        float | None, _option("--max-seconds", takes="N", says="Seconds for a turn.")
+        float | None, option("--max-seconds", takes="N", says="Seconds for a turn.")
     ] = None
     max_cost: Annotated[
         float | None,
-        _option("--max-cost", takes="N", says="Money for a turn, as the price has it."),
+        option("--max-cost", takes="N", says="Money for a turn, as the price has it."),
     ] = None
     yes: Annotated[
         bool,
-        _option("--yes", "-y", says="Approve calls, unless one may repeat an interrupted call."),
+        option("--yes", "-y", says="Approve calls, unless one may repeat an interrupted call."),
     ] = False
-    json: Annotated[bool, _option("--json", says="Write JSON Lines to stdout.")] = False
+    json: Annotated[bool, option("--json", says="Write JSON Lines to stdout.")] = False
 
 
 Attachments = Annotated[
-    list[str] | None, _option("--file", "-f", takes="PATH", says="Attach a file. Repeatable.")
+    list[str] | None, option("--file", "-f", takes="PATH", says="Attach a file. Repeatable.")
 ]
 
 OutputFolder = Annotated[
     str | None,
-    _option("--output", takes="FOLDER", says="Where the files that it makes go. Default: here."),
+    option("--output", takes="FOLDER", says="Where the files that it makes go. Default: here."),
 ]
+
+Deps = Annotated[
+    str | None,
+    option("--deps", takes="MODULE:NAME", says="A function from a user to their runs' deps."),
+]
+
+UNNAMED_MODEL = "--base-url needs the model's name too, as in --model compatible:NAME."
+
+
+def named_model(options: Options) -> str | None:
+    """The model that `--model` or THINKACT_MODEL names, if either does."""
+    name = (model_variable() or None) if options.model is None else options.model
+    if name is None and options.base_url is not None:
+        raise UsageError(UNNAMED_MODEL)
+    return name
 
 
 def model_variable() -> str:
     """The value of THINKACT_MODEL, which is the default for `--model`, or ""."""
     return os.environ.get("THINKACT_MODEL", "").strip()
+
+
+def new_thread_id() -> str:
+    """A name for a thread, short enough to type."""
+    return os.urandom(6).hex()
 
 
 def login() -> str:

@@ -6,20 +6,24 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import create_app_session
 from prompt_toolkit.formatted_text import FormattedText
-from prompt_toolkit.history import FileHistory, History
+from prompt_toolkit.history import History
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.patch_stdout import patch_stdout
 
-from thinkact import Approve, Decision, Deny, Pending, Provide
-from thinkact.cli.options import data_path, login
+from thinkact import Approve, Decision, Deny, Pending, Provide, ThinkactError
+from thinkact.cli.options import login
 from thinkact.cli.text import tell
 
+if TYPE_CHECKING:
+    from thinkact.engine.threads import Threads
+
+HISTORY_THREADS, HISTORY_MESSAGES = 10, 100
 _CHOICES = {
     "approval": {"y": "approve", "yes": "approve", "是": "approve", "e": "edit", "edit": "edit"},
     "external": {"p": "provide", "provide": "provide"},
@@ -124,9 +128,24 @@ def _meaning(typed: str, pending: Pending) -> str | None:
     return (words | _NO).get(typed.strip().lower()) if words else None
 
 
-def chat_history() -> History | None:
-    with suppress(OSError):  # a chat with no history is better than none
-        path = data_path("chat-history")
-        path.touch(mode=0o600)
-        return FileHistory(path)
-    return None
+class ChatHistory(History):
+    """For the arrow keys: a user's messages in their latest threads.
+
+    It has no file of its own, so a deleted thread or an erased user leaves nothing here.
+    """
+
+    def __init__(self, threads: Threads, user: str | None) -> None:
+        super().__init__()
+        self._threads, self._user = threads, user
+
+    def load_history_strings(self) -> list[str]:
+        texts: list[str] = []
+        with suppress(ThinkactError):  # a chat with no history is better than none
+            for info in self._threads.list(user=self._user, limit=HISTORY_THREADS):
+                if info.user == self._user and len(texts) < HISTORY_MESSAGES:
+                    own = (e for e in self._threads.events(info.id)[::-1] if e.thread_id == info.id)
+                    texts += [e.text for e in own if e.type == "message" and e.kind == "user"]
+        return texts[:HISTORY_MESSAGES]
+
+    def store_string(self, string: str) -> None:
+        """The journal stores it."""

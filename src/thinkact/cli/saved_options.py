@@ -35,7 +35,7 @@ def anchored(options: Options) -> Options:
     paths = {name: getattr(options, name) for name in ("workspace", "journal", "memory", "mcp")}
     changes: Record = {name: _absolute(path) for name, path in paths.items() if path}
     if options.model:
-        changes["model"] = _anchored_model(options.model)
+        changes["model"] = anchored_model(options.model)
     if options.toolset:
         changes["toolset"] = [_anchored_toolset(entry) for entry in options.toolset]
     return replace(options, **changes)
@@ -53,7 +53,8 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path)) if is_path else path
 
 
-def _anchored_model(model: str) -> str:
+def anchored_model(model: str) -> str:
+    """Make the path in `local:FILE.gguf` absolute."""
     file = re.fullmatch(r"local:(.+\.gguf)", model, re.I)
     return f"local:{_absolute(file[1])}" if file else model
 
@@ -72,7 +73,7 @@ def record_of(options: Options) -> Record:
     return {
         "v": FORMAT,
         "folder": os.getcwd(),
-        "default_model": _anchored_model(model_variable()),
+        "default_model": anchored_model(model_variable()),
         "options": {name: value for name, value in given.items() if value is not None},
     }
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from thinkact.cli.failures import FAILED
-from thinkact.cli.options import Options, model_variable, shared
-from thinkact.cli.text import duration, one_line, write_json
+from thinkact.cli.options import Options, named_model, shared
+from thinkact.cli.text import duration, inform, one_line, write_json
 
 if TYPE_CHECKING:
     from thinkact.cli.checkup import Finding
@@ -49,9 +49,7 @@ def doctor(
     from thinkact.cli.checkup import Checkup
     from thinkact.models.recording import recording
 
-    name = options.model or model_variable()
-    if options.base_url is not None and not name:
-        raise UsageError("--base-url needs the model's name too, as in --model compatible:NAME.")
+    name = named_model(options)
     if save and (save.is_dir() or not save.absolute().parent.is_dir()):
         raise UsageError(f"--save takes a file in a folder that exists, not {save}.")
     given = dict(map(_setting, settings or ()))
@@ -129,4 +127,4 @@ def _save(path: Path, model: str, findings: list[Finding], exchanges: list[HttpE
         ],
     }
     path.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-    typer.echo(f"Saved the exchange in {one_line(str(path))}", err=True)
+    inform(f"Saved the exchange in {one_line(str(path))}")

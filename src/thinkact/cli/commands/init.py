@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 import typer
 
 from thinkact import UsageError
-from thinkact.cli.options import Options, model_variable, shared
+from thinkact.cli import saved_options
+from thinkact.cli.options import Options, named_model, shared
 from thinkact.cli.text import inform
 
 app = typer.Typer()
@@ -56,12 +57,8 @@ def _choose_model(options: Options) -> tuple[str, str]:
     """The agent file's lines about the model, and what the user has yet to do about it."""
     from thinkact import AuthenticationError, connect
 
-    model, lacking = options.model or model_variable(), ""
+    model, lacking = named_model(options), ""
     if not model:
-        if options.base_url:
-            raise UsageError(
-                "--base-url needs the model's name too, as in --model compatible:NAME."
-            )
         return '# model = "qwen:qwen-plus"\n', (
             f"Set `model` in {_AGENT_FILE}. Until then it uses the small embedded model, "
             "which needs the extra `local` and downloads 1.9 GB."
@@ -70,11 +67,8 @@ def _choose_model(options: Options) -> tuple[str, str]:
         connect(model, base_url=options.base_url)  # sends nothing, and refuses a misspelt provider
     except AuthenticationError as error:
         lacking = str(error)
-    provider, _, name = model.partition(":")
-    if provider == "local" and name.lower().endswith(".gguf"):
-        # In an agent file, a relative path would start at that file's folder.
-        model = f"local:{os.path.abspath(os.path.expanduser(name))}"
-    settings = {"model": model, "base_url": options.base_url}
+    # In an agent file, a model's relative path would start at that file's folder.
+    settings = {"model": saved_options.anchored_model(model), "base_url": options.base_url}
     lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in settings.items() if v]
     return "".join(lines), lacking
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Annotated
 
 import typer
+
+from thinkact.cli.text import inform
 
 app = typer.Typer(name="mcp", help="Sign in to an MCP server, or out of it.", no_args_is_help=True)
 
@@ -23,7 +24,7 @@ def login(url: Url) -> None:
         from thinkact.toolsets.mcp.oauth import log_in
 
     asyncio.run(log_in(url))
-    print("Signed in.", file=sys.stderr)
+    inform("Signed in.")
 
 
 @app.command()
@@ -37,4 +38,4 @@ def logout(url: Url) -> None:
         from thinkact.toolsets.mcp.oauth import log_out
 
     asyncio.run(log_out(url))
-    print("Signed out.", file=sys.stderr)
+    inform("Signed out.")

@@ -12,7 +12,7 @@ import typer
 
 from thinkact import UsageError
 from thinkact.cli.options import Options, shared
-from thinkact.cli.text import one_line, write_json
+from thinkact.cli.text import inform, one_line, write_json
 
 if TYPE_CHECKING:
     from thinkact.memory import Entry, Memory
@@ -180,7 +180,7 @@ def _show(entries: "Sequence[Entry]", options: Options) -> None:
             said = one_line(clip(f"{entry.role}: {entry.text}", _SHOWN_CHARACTERS))
             print(f"{entry.id}  {local_time(entry.time)}  {said}")
     if not entries:
-        typer.echo(f"No entries found for {_whose(options)}.", err=True)
+        inform(f"No entries found for {_whose(options)}.")
 
 
 def _report(verb: str, number: int, options: Options) -> None:

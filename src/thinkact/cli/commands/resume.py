@@ -10,17 +10,13 @@ import typer
 
 from thinkact import UsageError
 from thinkact.cli.failures import AT_REST, EXIT_CODES
-from thinkact.cli.options import Attachments, Options, OutputFolder, shared
+from thinkact.cli.options import Attachments, Options, OutputFolder, option, shared
 
 if TYPE_CHECKING:
     from thinkact import Decision
     from thinkact.engine.admission import Content
 
 app = typer.Typer()
-
-
-def _option(takes: str, says: str) -> Any:
-    return typer.Option(metavar=takes, help=says, show_default=False)
 
 
 @app.command()
@@ -35,11 +31,15 @@ def resume(
         str | None,
         typer.Argument(metavar="MESSAGE", help="The answer to its question, or a new task."),
     ] = None,
-    approve: Annotated[list[str] | None, _option("ID", "Let this call run.")] = None,
-    edit: Annotated[list[str] | None, _option("ID=JSON", "Run it with these arguments.")] = None,
-    deny: Annotated[list[str] | None, _option("ID", "Refuse this call.")] = None,
-    reason: Annotated[str, _option("TEXT", "Why it is refused, for the model.")] = "",
-    provide: Annotated[list[str] | None, _option("ID=TEXT", "Give a result or an answer.")] = None,
+    approve: Annotated[list[str] | None, option(takes="ID", says="Let this call run.")] = None,
+    edit: Annotated[
+        list[str] | None, option(takes="ID=JSON", says="Run it with these arguments.")
+    ] = None,
+    deny: Annotated[list[str] | None, option(takes="ID", says="Refuse this call.")] = None,
+    reason: Annotated[str, option(takes="TEXT", says="Why it is refused, for the model.")] = "",
+    provide: Annotated[
+        list[str] | None, option(takes="ID=TEXT", says="Give a result or an answer.")
+    ] = None,
     file: Attachments = None,
     output: OutputFolder = None,
 ) -> None:

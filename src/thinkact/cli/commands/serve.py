@@ -3,6 +3,8 @@
 import os
 import sys
 from contextlib import ExitStack, redirect_stdout
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,7 +12,7 @@ import typer
 from thinkact import UsageError
 from thinkact.cli import saved_options
 from thinkact.cli.failures import INTERRUPTED
-from thinkact.cli.options import Options, served_journal, shared
+from thinkact.cli.options import Deps, Options, served_journal, shared
 from thinkact.cli.text import inform, write_json
 
 if TYPE_CHECKING:
@@ -44,10 +46,7 @@ def serve(
         list[str] | None,
         typer.Option(metavar="NAME", help="Mount only these: api, page, openai, ag-ui, mcp."),
     ] = None,
-    deps: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:NAME", help="A function from a user to their runs' deps."),
-    ] = None,
+    deps: Deps = None,
     max_runs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Runs at once. Default: 1024.")
     ] = None,
@@ -83,6 +82,8 @@ def serve(
     if temporal is not None and (options.yes or max_runs):
         raise UsageError("With --temporal, give --yes and --max-runs to the workers.")
     apis = chosen_apis(api or APIS)
+    if api and "mcp" in apis:  # it was asked for by name, so a missing extra fails now
+        import_module("thinkact.serve.adapters.mcp")
     options, url = saved_options.anchored(options), None
     with _served_agent(options, alone=temporal is None) as agent, ExitStack() as stack:
         if not stdio:
@@ -114,7 +115,8 @@ def serve(
             return
         stopping = f"Stopping. Tools that are running have {STOP_SECONDS:g} s to finish."
         running = server.Server(served, runner, lambda: inform(stopping))
-        paths = ", ".join(path for name, path in _PATHS.items() if name in apis)
+        working = apis if find_spec("mcp") else apis - {"mcp"}
+        paths = ", ".join(path for name, path in _PATHS.items() if name in working)
         inform(f"Serving {agent.name} at {url}" + (f"  ({paths})" if paths else ""))
         if options.json:
             write_json({"type": "serving", "url": url})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import shlex
 import sys
@@ -18,7 +17,7 @@ import typer
 
 from thinkact import StorageError, UsageError
 from thinkact.cli.failures import EXIT_CODES, FAILED
-from thinkact.cli.options import Options, OutputFolder, login, shared
+from thinkact.cli.options import Options, OutputFolder, login, new_thread_id, shared
 from thinkact.cli.text import count, inform, safe, write_json
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ _SECONDS = {"h": 3600, "d": 86_400, "w": 604_800}
 
 
 def _when_option(says: str) -> Any:
-    return typer.Option(metavar="WHEN", help=f"{says}: {_WHEN}.", show_default=False)
+    return typer.Option(metavar="WHEN", help=f"{says}: {_WHEN}.")
 
 
 @app.command("list")
@@ -159,7 +158,7 @@ def fork(
 
     threads = _open(options)
     thread = find(threads, source)
-    branch = thread.fork(step, id=os.urandom(6).hex() if name is None else name)
+    branch = thread.fork(step, id=new_thread_id() if name is None else name)
     if threads.get(branch.id):
         raise _taken(branch.id)
     threads.add(branch)
@@ -189,7 +188,7 @@ def delete(options: Options, names: Annotated[list[str], typer.Argument(metavar=
 @shared("journal", "agent", "json")
 def prune(
     options: Options,
-    before: Annotated[str, _when_option("Those at rest since before")],
+    before: Annotated[str, _when_option("Those last updated before")],
     dry_run: DryRun = False,
     yes: Sure = False,
 ) -> None:
@@ -336,7 +335,7 @@ def _parse(content: bytes, source: str, name: str | None, user: str | None) -> T
     if isinstance(data, dict) and "messages" in data:  # the body of a request
         data = data["messages"]
     if isinstance(data, list):
-        return Thread.from_messages(data, id=name or os.urandom(6).hex(), user=user)
+        return Thread.from_messages(data, id=name or new_thread_id(), user=user)
     thread = Thread.from_json(content)
     if user is not None and user != thread.user:
         raise UsageError("An exported thread keeps its own user. Leave out --user.")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import codecs
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
@@ -96,16 +95,14 @@ def _summed(charges: Iterable[Charge], groups: list[str]) -> list[Row]:
 
 
 def _write_csv(columns: list[str], rows: list[Row]) -> None:
-    def cell(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        text = one_line(value)
-        return f"'{text}" if text.startswith(tuple("=+-@＝＋－＠")) else text  # or it is a formula
+    from thinkact.toolsets.reports.exports import as_csv_file
+    from thinkact.toolsets.sql.database import QueryResult
 
-    csv.writer(text := io.StringIO()).writerows([columns, *(map(cell, r.values()) for r in rows)])
-    # Excel reads Chinese names as UTF-8 only after a byte order mark.
-    encoding = "utf-8" if text.getvalue().isascii() else "utf-8-sig"
-    typer.echo(text.getvalue().encode(encoding), nl=False)
+    priced = (row | {"cost": row["cost"] and Decimal(row["cost"])} for row in rows)
+    cells = [tuple(one_line(v) if isinstance(v, str) else v for v in r.values()) for r in priced]
+    marked = as_csv_file(QueryResult(columns, cells))
+    plain = marked.removeprefix(codecs.BOM_UTF8)  # Excel needs the mark only for other scripts
+    typer.echo(plain if plain.isascii() else marked, nl=False)
 
 
 def _print_table(columns: list[str], rows: list[Row]) -> None:

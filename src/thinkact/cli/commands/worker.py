@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from thinkact.cli.options import Options, shared
+from thinkact.cli.options import Deps, Options, shared
 from thinkact.cli.text import inform, write_json
 
 app = typer.Typer()
@@ -18,10 +18,7 @@ app = typer.Typer()
 def worker(
     options: Options,
     temporal: Annotated[str, typer.Option(metavar="HOST:PORT", help="Temporal's address.")],
-    deps: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:NAME", help="A function from a user to their runs' deps."),
-    ] = None,
+    deps: Deps = None,
     max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs at once.")] = 100,
     stop_seconds: Annotated[
         float, typer.Option(metavar="N", min=0, help="How long a stop waits for running tools.")
@@ -77,7 +74,7 @@ async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
     def stop() -> None:
         task.cancel()
         with suppress(OSError):
-            typer.echo("Stopping between steps. A second signal stops at once.", err=True)
+            inform("Stopping between steps. A second signal stops at once.")
 
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
