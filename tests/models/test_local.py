@@ -1,20 +1,25 @@
 """The life of the embedded server, on a 135M model."""
 
 import asyncio
-import re
+import os
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from pathlib import Path
 
 import aiohttp
 import pytest
 
 from support.local import FRANCE, TINY, gguf_file, reply
+from support.provider import wait_until
 from thinkact.core.errors import ContextOverflow, ModelError, UsageError
 from thinkact.core.messages import Message
 from thinkact.core.model import Request, Restart
 from thinkact.models import connect
+from thinkact.models.local.server import shared_server
 
 ENDLESS = Request("", FRANCE.messages, grammar="%llguidance {}\nstart: /(one two ){4000}/")
 
@@ -31,22 +36,30 @@ def model(tiny):
     asyncio.run(model.aclose())
 
 
-@pytest.fixture
-def started(monkeypatch):
-    """The address and key of each server started during the test."""
-    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # read at import, and ours comes first
-    import xllamacpp
+def server_of(window):
+    """The server that the models with this window share."""
+    return shared_server(gguf_file(TINY), window, threading.Event())
 
-    servers, real = [], xllamacpp.Server
 
-    def watch(params):
-        params.endpoint_metrics = True
-        server = real(params)
-        servers.append((server.listening_address, params.api_keys[0]))
-        return server
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
 
-    monkeypatch.setattr(xllamacpp, "Server", watch)
-    return servers
+
+def shown_by_ps(pid):
+    return "".join(Path(f"/proc/{pid}/{part}").read_text() for part in ("cmdline", "environ"))
+
+
+def child_of(pid):
+    """The process's child that has begun to load a model, if there is one."""
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            parent = (folder / "stat").read_text().rpartition(") ")[2].split()[1]
+            if int(parent) == pid and "xllamacpp" in (folder / "maps").read_text():
+                return int(folder.name)
+    return None
 
 
 def run(script, *arguments):
@@ -73,17 +86,15 @@ async def test_a_grammar_is_obeyed_and_a_long_reply_is_cut(model):
     assert completion.finish == "length"
 
 
-async def test_closing_a_stream_stops_generation(tiny, started):
-    model = connect(tiny, window=2048, max_tokens=1000)
-    async with aclosing(model.stream(ENDLESS)) as pieces:
+async def test_closing_a_stream_stops_generation(tiny, model):
+    server, wordy = server_of(8192), connect(tiny, max_tokens=1000)
+    async with aclosing(wordy.stream(ENDLESS)) as pieces:
         await anext(pieces)
-    # There is one slot, so this reply comes only when the other has ended.
-    assert "Paris" in (await reply(model))[0]
-    [(address, key)] = started
-    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {key}"}) as http:
-        metrics = await (await http.get(f"{address}/metrics")).text()
-    await model.aclose()
-    assert int(re.search(r"^llamacpp:n_decode_total (\d+)", metrics, re.M)[1]) < 500
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {server.key}"}) as http:
+        # This waits for the reply to end, and says how many tokens the model held then.
+        erased = await http.post(f"{server.url.removesuffix('/v1')}/slots/0?action=erase")
+        assert 0 < (await erased.json())["n_erased"] < 500
+    await wordy.aclose()
 
 
 async def test_a_prompt_beyond_the_window(model):
@@ -91,27 +102,105 @@ async def test_a_prompt_beyond_the_window(model):
         await reply(model, Request("", [Message("user", "word " * 9000)]))
 
 
-async def test_one_server_is_shared_locked_freed_and_started_again(tiny, started):
+async def test_one_server_is_shared_locked_freed_and_started_again(tiny, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-of-the-parent")
+    monkeypatch.setenv("CUDA_API_KEY", "sk-of-the-parent")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     one, other = (connect(tiny, window=512, max_tokens=n) for n in (11, 12))
     with ThreadPoolExecutor() as pool:
         replies = pool.map(lambda model: asyncio.run(reply(model)), [one, one, other])
         assert all("Paris" in text for text, _ in replies)
-    [(address, _)] = started
+    server = server_of(512)
+    url, key, pid = server.url, server.key, server.pid
+    del server
+    if sys.platform == "linux":
+        shown = shown_by_ps(pid)
+        assert "CUDA_VISIBLE_DEVICES=" in shown
+        assert "sk-of-the-parent" not in shown
+        assert key not in shown
 
     async with aiohttp.ClientSession() as http:
         await one.aclose()
-        async with http.post(f"{address}/v1/completions", json={"prompt": "a"}) as response:
+        async with http.post(f"{url}/completions", json={"prompt": "a"}) as response:
             assert response.status == 401
-        async with http.get(address) as response:
+        async with http.get(url.removesuffix("/v1")) as response:
             assert response.status != 200
+    assert "Paris" in (await reply(other))[0]  # though the thread that started it has ended
+    assert server_of(512).pid == pid
     await other.aclose()
-    async with aiohttp.ClientSession() as http:
-        with pytest.raises(aiohttp.ClientConnectorError):
-            await http.get(address)
+    wait_until(lambda: not is_running(pid))
 
     assert "Paris" in (await reply(one))[0]
-    assert len(started) == 2
+    assert server_of(512).pid != pid
     await one.aclose()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("retries", [0, 3])
+async def test_a_server_that_dies_gives_an_error_and_is_started_again(tiny, retries):
+    model = connect(tiny, window=2048, max_tokens=1000, retries=retries)
+    async with aclosing(model.stream(ENDLESS)) as pieces:
+        await anext(pieces)
+        os.kill(server_of(2048).pid, signal.SIGKILL)
+        with pytest.raises(ModelError, match="stopped: its process was killed"):
+            _ = [piece async for piece in pieces]
+    assert "Paris" in (await reply(model))[0]
+
+    idle = server_of(2048)
+    os.kill(idle.pid, signal.SIGTERM)
+    assert "signal 15" in idle.ending(30)
+    assert "Paris" in (await reply(model))[0]
+    await model.aclose()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_the_server_ends_with_its_parent_though_it_is_stuck_and_a_fork_lives_on(tiny, ending):
+    script = """
+import asyncio, os, signal, sys
+from thinkact.core.messages import Message
+from thinkact.core.model import Request
+from thinkact.models import connect
+
+async def main():
+    model = connect(sys.argv[1], window=2048, ignore_eos=True)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, fork)
+    await anext(model.stream(Request("", [Message("user", "Hello")])))
+    await asyncio.sleep(100)
+
+def fork():
+    if not os.fork():
+        print("forked", flush=True)
+        sys.stdin.read()
+        os._exit(0)
+
+asyncio.run(main())
+"""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script, tiny], **pipes) as parent:
+        wait_until(lambda: child_of(parent.pid))
+        child = child_of(parent.pid)
+        os.kill(child, signal.SIGSTOP)
+        parent.send_signal(signal.SIGUSR1)
+        assert parent.stdout.readline() == b"forked\n"  # so the parent's loop is not held up
+        parent.send_signal(ending)
+        parent.wait(30)
+        wait_until(lambda: not is_running(child))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+async def test_a_cancelled_load_ends_its_process(tiny, tmp_path, monkeypatch):
+    stuck = tmp_path / "stuck.py"
+    stuck.write_text("import os, time; os.mkdir(__file__ + f'.{os.getpid()}'); time.sleep(100)")
+    monkeypatch.setattr("thinkact.models.local.server.CHILD", stuck)
+    task = asyncio.ensure_future(reply(connect(tiny, window=300)))
+    await asyncio.to_thread(wait_until, lambda: list(tmp_path.glob("stuck.py.*")))
+    task.cancel()
+    await asyncio.wait([task])
+    [mark] = tmp_path.glob("stuck.py.*")
+    wait_until(lambda: not is_running(mark.suffix[1:]))
 
 
 def test_constructing_is_light_and_exit_in_mid_reply_is_silent(tiny):

@@ -1,4 +1,4 @@
-"""The embedded model: llama.cpp's server in this process, on weights fetched once."""
+"""The embedded model: llama.cpp's server in a child process, on weights fetched once."""
 
 from thinkact.models.local.model import LocalModel
 

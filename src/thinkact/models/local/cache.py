@@ -15,6 +15,10 @@ _NAME = r"\w+(?:[.-]\w+)*"
 _REPOSITORY = re.compile(rf"(?P<repo>{_NAME}/{_NAME})(?::(?P<quant>{_NAME}))?", re.ASCII)
 
 
+class Abandoned(BaseException):
+    """Stops work that nobody waits for any more. Not an `Exception`, so no library retries it."""
+
+
 @dataclass(frozen=True, slots=True)
 class HubRepository:
     id: str

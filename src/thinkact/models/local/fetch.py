@@ -27,9 +27,9 @@ from tqdm import tqdm  # type: ignore[import-untyped]
 from thinkact.core.concurrency import PerProcess
 from thinkact.core.errors import ModelError, UsageError
 from thinkact.models.local import cache
-from thinkact.models.local.cache import HubRepository
+from thinkact.models.local.cache import Abandoned, HubRepository
 from thinkact.models.local.convert import Converter
-from thinkact.models.local.progress import Abandoned, Advance, progress
+from thinkact.models.local.progress import Advance, progress
 
 # One fetch at a time, because the hub's settings and the progress bar are process-wide.
 _one_at_a_time = PerProcess(threading.Lock)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from thinkact.core.concurrency import PerProcess, in_new_thread
 from thinkact.core.errors import ModelError, UsageError, needs_extra
 from thinkact.core.messages import Json
-from thinkact.core.model import Piece, Profile, Request
+from thinkact.core.model import Piece, Profile, Request, Restart
 from thinkact.models.http_model import HttpModel
 from thinkact.models.local import cache
 
@@ -25,6 +25,7 @@ DEFAULT_WINDOW = 16_384
 # Reading a full window takes a slow CPU a quarter of an hour, and requests queue for one slot.
 _DIRECT: Json = {"thinking": False, "timeout": 3600, "temperature": 0, "max_tokens": 2048}
 _THINKING = _DIRECT | {"temperature": 0.6, "max_tokens": 8192}  # at 0, reasoning tends to loop
+_DYING_SECONDS = 0.5  # A process's connections break a moment before its end is known.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class _Loaded:
 
 
 class _State:
-    """One process's loaded model. The server's threads do not survive a fork."""
+    """One process's loaded model. A forked child loads its own."""
 
     def __init__(self) -> None:
         self.loaded: _Loaded | None = None
@@ -42,7 +43,7 @@ class _State:
 
 
 class LocalModel:
-    """A model that runs in this process.
+    """A model that runs on this machine, in a child process.
 
     `name` is "", "PATH.gguf" or "OWNER/REPO[:QUANT]"; `options` are those of `connect`.
     """
@@ -51,7 +52,7 @@ class LocalModel:
         self._source = cache.parse(name)
         if options.keys() & {"base_url", "api_key"}:
             raise UsageError(
-                "'local' runs in this process, and takes no base_url or api_key. "
+                "'local' starts its own server, and takes no base_url or api_key. "
                 "For a llama.cpp server of your own, use 'llamacpp:NAME'."
             )
         self._window = options.pop("window", DEFAULT_WINDOW)
@@ -77,10 +78,21 @@ class LocalModel:
         return f"<LocalModel {self._name}>"
 
     async def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
-        loaded = self._state.get().loaded or await self._load_in_thread()
-        async with aclosing(loaded.client.stream(request)) as pieces:
-            async for piece in pieces:
-                yield piece
+        loaded = self._state.get().loaded
+        if loaded is None or loaded.server.ending():
+            loaded = await self._load_in_thread()
+        await loaded.server.prompts.prepare(request, self._options)
+        await _check_alive(loaded.server)
+        try:
+            async with aclosing(loaded.client.stream(request)) as pieces:
+                async for piece in pieces:
+                    if isinstance(piece, Restart):
+                        await _check_alive(loaded.server, _DYING_SECONDS)
+                    yield piece
+        except ModelError as error:
+            if not error.status:
+                await _check_alive(loaded.server, _DYING_SECONDS)
+            raise
 
     async def aclose(self) -> None:
         """Free the model, unless another `LocalModel` shares it. The next use loads it again."""
@@ -101,7 +113,7 @@ class LocalModel:
 
         state = self._state.get()
         with state.loading, needs_extra("local", _FEATURE):
-            if loaded := state.loaded:
+            if (loaded := state.loaded) and not loaded.server.ending():
                 return loaded
             server = shared_server(weights(self._source, abandoned), self._window, abandoned)
             client = HttpModel(
@@ -115,6 +127,15 @@ class LocalModel:
             self.profile = replace(self.profile, window=server.window)
             state.loaded = loaded = _Loaded(server, client)
             return loaded
+
+
+async def _check_alive(server: EmbeddedServer, seconds: float = 0) -> None:
+    """Raise if the server's process has ended, or does within that many seconds."""
+    if seconds:
+        await in_new_thread(lambda: server.ending(seconds))
+    if ending := server.ending():
+        message = f"The embedded model stopped: {ending} The next use starts it again."
+        raise ModelError(message) from None
 
 
 def _is_smollm3(source: cache.Source) -> bool:

@@ -11,11 +11,9 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
+from thinkact.models.local.cache import Abandoned
+
 Advance = Callable[[int], None]
-
-
-class Abandoned(BaseException):
-    """Stops work that nobody waits for any more. Not an `Exception`, so no library retries it."""
 
 
 @contextmanager

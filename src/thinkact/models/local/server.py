@@ -1,31 +1,31 @@
-"""Runs llama.cpp's server in this process, one for each model file and window size."""
+"""Starts and stops llama.cpp's server: one child process for each model file and window size."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import gc
+import glob
+import importlib.util
+import json
 import logging
 import os
-import platform
+import re
 import secrets
 import shutil
-import socket
-import stat
 import struct
+import subprocess
+import sys
 import threading
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from thinkact.core.concurrency import PerProcess, never_collect
+from thinkact.core.concurrency import PerProcess
 from thinkact.core.errors import ModelError, UsageError
-from thinkact.models.local.progress import Abandoned
-
-HOST = "127.0.0.1"
+from thinkact.core.messages import Json
+from thinkact.core.secrets import kind_of
+from thinkact.models.local.cache import Abandoned, cache_root
+from thinkact.models.local.saved_prompts import SavedPrompts
 
 log = logging.getLogger("thinkact")
 
@@ -34,16 +34,21 @@ _running: PerProcess[weakref.WeakValueDictionary[tuple[Path, int], EmbeddedServe
 )
 _starting = PerProcess(threading.Lock)
 
+CHILD = Path(__file__).with_name("child.py")
+TEMPLATE = Path(__file__).with_name("smollm3.jinja")
 QUOTA = Path("/sys/fs/cgroup/cpu.max")
 TOPOLOGY = Path("/sys/devices/system/cpu")
+
+# The variables that the child inherits: where libraries are, and the settings of CPUs and GPUs.
+INHERITED = re.compile(
+    r"PATH|HOME|SYSTEMROOT|TE?MP|TMPDIR|(DY)?LD_LIBRARY_PATH"
+    r"|(G?OMP|GGML|CUDA|HIP|HSA|ROCM|ROCR|VK)_\w+"
+)
 
 # The types of value in a GGUF header, and the `struct` code of each kind of number.
 STRING, ARRAY = 8, 9
 NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 LONGEST_STRING = 1 << 24
-
-# With this flag, wrapping another owner's socket leaves its blocking mode alone.
-KEEP_BLOCKING_MODE = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
 
 
 def shared_server(path: Path, window: int, abandoned: threading.Event) -> EmbeddedServer:
@@ -52,98 +57,154 @@ def shared_server(path: Path, window: int, abandoned: threading.Event) -> Embedd
     window = min(window, header.window)
     key = (path.resolve(), window)
     with _starting.get():
-        if (server := _running.get().get(key)) is None:
-            _read_ahead(path, abandoned)
-            server = _running.get()[key] = EmbeddedServer(path, header.architecture, window)
+        server = _running.get().get(key)
+        if server is None or server.ending():
+            server = EmbeddedServer(path.absolute(), header.architecture, window, abandoned)
+            _running.get()[key] = server
         return server
-
-
-def _read_ahead(path: Path, abandoned: threading.Event) -> None:
-    """Read the file into the system's cache.
-
-    xllamacpp holds the GIL while it loads, so a slow disk would freeze every other thread.
-    """
-    buffer = bytearray(1 << 22)
-    with path.open("rb", buffering=0) as file:
-        while file.readinto(buffer):
-            if abandoned.is_set():
-                raise Abandoned
 
 
 class EmbeddedServer:
     """A server on loopback. It stops, and frees the model, when the last reference to it goes."""
 
-    def __init__(self, path: Path, architecture: str, window: int) -> None:
-        # Threads that spin as they wait make generation ten times slower when a core is busy.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        import xllamacpp  # type: ignore[import-untyped]
-
+    def __init__(
+        self, path: Path, architecture: str, window: int, abandoned: threading.Event
+    ) -> None:
         self.window = window
         self.key = secrets.token_urlsafe(32)
-        params = xllamacpp.CommonParams()
-        params.model.path = str(path)
-        params.hostnames, params.port, params.api_keys = [HOST], 0, [self.key]
-        params.ui = params.endpoint_slots = params.warmup = False
-        params.verbosity = -1
-        params.n_ctx, params.n_parallel = window, 1
-        params.cache_ram_mib = 1024  # for the prefixes of conversations that take turns
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _usable_cpus()
-        cpu = xllamacpp.ggml_backend_dev_type.GGML_BACKEND_DEVICE_TYPE_CPU
-        if all(device["type"] == cpu for device in xllamacpp.get_device_info()):
-            params.n_batch = params.n_ubatch = 64  # small, since a cancel waits for the batch
-            params.fit_params = False
-            # The weights are rearranged for the CPU, so a mapping would hold them twice.
-            params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
-            if shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
-                log.warning(
-                    "The embedded model runs on the CPU, though NVIDIA's driver is installed. "
-                    "To use a GPU, install xllamacpp's CUDA build: see docs/local-model.md."
-                )
-        if architecture == "smollm3":
-            template = resources.files(__package__) / "smollm3.jinja"
-            params.chat_template = template.read_text(encoding="utf-8")
+        self._child = PerProcess(_Child, _Child.kill, _Child.descriptors)
+        weights = _fingerprint(path)
         try:
-            engine = xllamacpp.Server(params)
-        except RuntimeError as error:
+            prompts = cache_root().absolute() / "prompts"
+        except RuntimeError:  # there is no home folder, so nothing will be saved
+            prompts = Path(os.devnull)
+        package = importlib.util.find_spec("xllamacpp")
+        if not (package and package.origin):
+            raise ModuleNotFoundError(name="xllamacpp")
+        settings = {
+            "parent": os.getpid(),
+            "packages": os.path.abspath(Path(package.origin).parents[1]),
+            "path": str(path),
+            "key": self.key,
+            "window": window,
+            "threads": _usable_cpus(),
+            "template": TEMPLATE.read_text(encoding="utf-8") if architecture == "smollm3" else "",
+            "prompts": os.path.join(prompts, ""),
+        }
+        report = self._child.get().start(settings, abandoned)
+        if report.get("unloadable"):
             raise ModelError(
                 f"llama.cpp could not load {path}. The file may be damaged or cut short, too new "
                 "for the installed xllamacpp, or too large for the memory: try a smaller window."
-            ) from error
-        self.url = f"{engine.listening_address}/v1"
-        # Only dropping the engine stops it. That must happen at exit too, whoever holds `self`:
-        # threads that compute on while the library is unloaded crash the process.
-        self._engine: PerProcess[list[Any]] = PerProcess(list, _stop if _can_stop() else None)
-        self._engine.get().append(engine)
-        if not _can_stop():
-            never_collect(self)
+            )
+        if "error" in report:
+            raise ModelError(f"The embedded model could not start: {report['error']}")
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+        if report["on_cpu"] and shutil.which("nvidia-smi") and not hidden:
+            log.warning(
+                "The embedded model runs on the CPU, though NVIDIA's driver is installed. "
+                "To use a GPU, install xllamacpp's CUDA build: see docs/local-model.md."
+            )
+        self.pid: int = report["pid"]
+        self.url = f"{report['address']}/v1"
+        model = [weights, report["engine"], window]
+        self.prompts = SavedPrompts(prompts, model, report["address"], self.key, window)
+
+    def ending(self, seconds: float = 0) -> str:
+        """How the process ended, or "" if it is still running after that many seconds."""
+        child = self._child.get()
+        return child.ending if child.ended.wait(seconds) else ""
 
 
-def _can_stop() -> bool:
-    """Whether this process can stop an engine.
+class _Child:
+    """The process, and the thread that starts it and then waits for its end.
 
-    A child forked after one started cannot: the stop would wait for a thread of the parent's.
+    The thread is its own because Linux ends the child with the thread that started it. Elsewhere
+    the child leaves when its input closes.
     """
-    return _first_process() == os.getpid()
+
+    def __init__(self) -> None:
+        self.ended = threading.Event()
+        self.ending = ""
+        self._process: subprocess.Popen[bytes] | None = None
+        self._report: Json = {}
+        self._reported = threading.Event()
+
+    def start(self, settings: Json, abandoned: threading.Event) -> Json:
+        """Wait for the model to load, and return the child's report."""
+        threading.Thread(
+            target=self._run, args=(settings,), name="thinkact-model", daemon=True
+        ).start()
+        try:
+            while not self._reported.wait(0.05):
+                if abandoned.is_set() and self._process:
+                    raise Abandoned
+        finally:
+            if "address" not in self._report:
+                self.kill()
+        return self._report or {"error": self.ending}
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def descriptors(self) -> list[int]:
+        lifeline = self._process and self._process.stdin
+        return [lifeline.fileno()] if lifeline and not lifeline.closed else []
+
+    def _run(self, settings: Json) -> None:
+        # The interpreter itself: on Windows a virtual environment's would be one more process.
+        python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        try:
+            with subprocess.Popen(
+                [python, "-I", "-S", CHILD],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd=CHILD.parent,  # llama.cpp may load libraries from the working folder
+                env=_environment(),
+                # Ctrl-C in a chat stops the turn, and not the model.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            ) as process:
+                self._process = process
+                assert process.stdin
+                assert process.stdout
+                with suppress(OSError, ValueError):  # it has died, and its status says how
+                    process.stdin.write(json.dumps(settings).encode() + b"\n")
+                    self._report = json.loads(process.stdout.readline())
+                    self._reported.set()
+                self.ending = _explain(process.wait())
+        except OSError as error:
+            self.ending = f"{python} cannot be run: {error}."
+        finally:
+            self.ended.set()
+            self._reported.set()
 
 
-@functools.cache
-def _first_process() -> int:
-    """The id of the process that first started an engine.
-
-    It also makes forked children skip C's exit handlers, since one of llama.cpp's would wait for
-    a thread of the parent's. Python's own handlers have run by then.
-    """
-    if platform.libc_ver()[0] == "glibc":  # only it tells a handler the exit status
-        libc = ctypes.CDLL(None)
-        leave = libc["_exit"]
-        os.register_at_fork(after_in_child=lambda: libc.on_exit(leave, None))
-    return os.getpid()
+def _explain(status: int) -> str:
+    if status == -9:
+        return "its process was killed. If memory ran out, try a smaller window."
+    how = f"by signal {-status}" if status < 0 else f"with status {status}"
+    return f"its process ended {how}."
 
 
-def _stop(engines: list[Any]) -> None:
-    # With a request still open the engine would wait for its client for ever, holding the GIL.
-    _hang_up((HOST, int(engines[0].listening_address.rpartition(":")[2])))
-    engines.clear()
+def _environment() -> dict[str, str]:
+    defaults = {
+        # Threads that spin as they wait make generation ten times slower when a core is busy.
+        "OMP_WAIT_POLICY": "PASSIVE",
+        "GGML_NO_BACKTRACE": "1",  # or a crash would first start a debugger
+    }
+    names = [name for name in os.environ if INHERITED.fullmatch(name) and not kind_of(name)]
+    return defaults | {name: os.environ[name] for name in names}
+
+
+def _fingerprint(path: Path) -> list[object]:
+    """What changes when the weights do, in any part of a split model. A hash would take seconds."""
+    pattern = re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(path.name))
+    parts = {part.resolve(): part.stat() for part in sorted(path.parent.glob(pattern))}
+    return [[str(part), s.st_size, s.st_mtime_ns, s.st_ctime_ns] for part, s in parts.items()]
 
 
 def _usable_cpus() -> int:
@@ -207,29 +268,3 @@ def _value(file: BinaryIO, kind: int) -> str:
             _value(file, item)
         return ""
     return str(_number(file, NUMBERS[kind]))
-
-
-def _hang_up(address: tuple[str, int]) -> None:
-    """Shut down this process's connections to `address`, from any thread and with no event loop.
-
-    The sockets stay open, for their owners to close.
-    """
-    for descriptor in _sockets():
-        with suppress(OSError):
-            borrowed = socket.socket(type=KEEP_BLOCKING_MODE, fileno=descriptor)
-            try:
-                if borrowed.getpeername() == address:
-                    borrowed.shutdown(socket.SHUT_RDWR)
-            finally:
-                borrowed.detach()
-
-
-def _sockets() -> list[int]:
-    if not os.path.isdir("/dev/fd"):  # Windows
-        return [n for s in gc.get_objects() if type(s) is socket.socket and (n := s.fileno()) >= 0]
-    found = []
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with suppress(OSError):
-            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                found.append(descriptor)
-    return found
