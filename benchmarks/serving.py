@@ -61,7 +61,8 @@ class Script:
 
         with suppress(ConnectionError):
             messages = (await request.json())["messages"]
-            name = next(message["content"] for message in messages if message["role"] == "user")
+            said = next(message["content"] for message in messages if message["role"] == "user")
+            name = said.split()[-1]  # it follows the date
             await reply.prepare(request)
             if messages[-1]["content"] == "charged":
                 await self._answer(name, send)

@@ -1,7 +1,8 @@
 """Following a thread until it comes to rest, wherever it runs.
 
 A run in this process keeps a short ring of recent events, and each reader only a place in it. So a
-reader never slows the run and costs no memory; one who falls off the ring reads the log.
+reader never slows the run and costs no memory; one who falls off the ring reads the log. Deltas
+that are ready together reach a reader as one.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import io
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Protocol, cast
@@ -42,24 +43,37 @@ class Live:
         self._drafts: dict[str, list[tuple[Channel, io.StringIO]]] = {}
         """The reply so far of each thread whose model is writing."""
         self._changed = asyncio.Event()
+        self._waking: asyncio.TimerHandle | None = None
 
-    def publish(self, event: ev.Event) -> None:
+    def publish(self, event: ev.Event, gather: float = 0) -> None:
+        """Add an event. A delta that goes on with a text may wait `gather` seconds for more."""
+        goes_on = False
         self._ring.append((self.position, event))
         self._count += 1
         if isinstance(event, ev.Delta):
             draft = self._drafts.setdefault(event.thread_id, [])
-            if not draft or draft[-1][0] != event.channel:
+            if not (goes_on := bool(draft) and draft[-1][0] == event.channel):
                 draft.append((event.channel, io.StringIO()))
             draft[-1][1].write(event.text)
         elif not isinstance(event, ev.Output):
             self._drafts.pop(event.thread_id, None)
             self.position += not isinstance(event, ev.Retrying)
+        # Readers are also woken by the count, so that none falls off the ring while it waits.
+        if not (gather and goes_on and self._count % (RING // 4)):
+            self._wake()
+        elif self._waking is None:
+            self._waking = asyncio.get_running_loop().call_later(gather, self._wake)
+
+    def _wake(self) -> None:
+        if self._waking:
+            self._waking.cancel()
+            self._waking = None
         self._changed.set()
         self._changed.clear()
 
     def end(self) -> None:
         self.ended = True
-        self._changed.set()
+        self._wake()
 
     async def over(self) -> None:
         while not self.ended:
@@ -76,8 +90,8 @@ class Live:
                 await self._changed.wait()
                 continue
             if place >= self._count - len(self._ring):
-                batch = [self._ring[place - self._count]]
-                place += 1
+                batch = _joined(self._ring[at] for at in range(place - self._count, 0))
+                place = self._count
             else:
                 place, end, drafts = self._count, self.position, self._replies_so_far()
                 missed = (await read(position))[: end - position] if position < end else ()
@@ -102,6 +116,22 @@ class Live:
             for thread_id, draft in self._drafts.items()
             for channel, text in draft
         ]
+
+
+def _joined(events: Iterable[Placed]) -> list[Placed]:
+    """The events, with each run of one text's deltas as a single delta."""
+    joined: list[Placed] = []
+    last: ev.Event | None = None
+    for at, event in events:
+        if (
+            isinstance(event, ev.Delta)
+            and isinstance(last, ev.Delta)
+            and (event.channel, event.thread_id) == (last.channel, last.thread_id)
+        ):
+            event = ev.Delta(last.channel, last.text + event.text, last.thread_id)
+            joined.pop()
+        joined.append((at, last := event))
+    return joined
 
 
 POLL_SECONDS = 0.1

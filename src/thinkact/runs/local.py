@@ -39,6 +39,10 @@ SETTLE_SECONDS = 2.0
 GRACE_SECONDS = 2.0
 BURST = 16
 """After this many deltas, readers get a turn even if the model never pauses."""
+GATHER_SECONDS_PER_RUN = 0.001
+LONGEST_GATHER_SECONDS = 0.5
+CALM_RUNS = 16
+"""With more runs than this, deltas are gathered, so that a busy process writes larger pieces."""
 
 _BETWEEN_STEPS = ev.UserMessage | ev.Decided | ev.Deferred | ev.CallFinished | ev.Unreadable
 
@@ -81,7 +85,7 @@ class _Task(RunCaller):
 
     async def deliver(self, event: ev.Event) -> None:
         if isinstance(event, ev.Delta | ev.Retrying | ev.Output):
-            self.live.publish(event)
+            self.live.publish(event, self._executor.gather_seconds)
             self._deltas += 1
             if self._deltas % BURST == 0:
                 await asyncio.sleep(0)
@@ -123,6 +127,13 @@ class LocalExecutor:
         self._notifier = notifier
         self._runs: dict[str, _Task] = {}
         self._sweeper: asyncio.Task[None] | None = None
+
+    @property
+    def gather_seconds(self) -> float:
+        """How long a delta may wait for more."""
+        if len(self._runs) <= CALM_RUNS:
+            return 0
+        return min(len(self._runs) * GATHER_SECONDS_PER_RUN, LONGEST_GATHER_SECONDS)
 
     def live(self, thread_id: str) -> Live | None:
         run = self._runs.get(thread_id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -21,6 +22,7 @@ from thinkact.serve.conversations import Conversations
 
 BACKLOG = 4096
 MAX_FILES = 65536
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -73,6 +75,13 @@ class Server(uvicorn.Server):
         self.interrupted = False
         self._runner = runner
         self._on_stop = on_stop
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # By default the collector keeps scanning the modules and every open stream's objects,
+        # which takes a tenth of a busy server's time.
+        gc.freeze()
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.interrupted = sig == signal.SIGINT

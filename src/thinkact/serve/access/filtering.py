@@ -163,6 +163,8 @@ class EventFilter:
             others = len(event.images) - sum(file.is_picture for file in event.files)
             event = replace(event, images=event.images[: max(others, 0)])
         if self._viewer.inspects:
+            if self._name == self._info.id:
+                return event
             return replace(event, thread_id=self._name + event.thread_id[len(self._info.id) :])
         if isinstance(event, ev.Transferred) and not (event.human or was_human):
             return None  # a move between agents is a step

@@ -83,6 +83,9 @@ def card(card: Card) -> Json:
 
 
 def event(position: int | None, event: ShownEvent) -> Json:
+    if isinstance(event, ev.Delta):  # most events are, and `to_json` would double their cost
+        text = {"channel": event.channel, "text": event.text}
+        return {"type": event.type, **text, "thread_id": event.thread_id}
     shown: Json = {"type": event.type, **to_json(event)}
     if isinstance(event, ev.Paused) and isinstance(event.pending, ShownPending):
         shown["pending"] = pending_json(event.pending)

@@ -23,10 +23,11 @@ Form = TypeVar("Form", bound=BaseModel)
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 # These are escaped, since some clients split lines wherever Unicode does.
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
-_FIRST = asyncio.FIRST_COMPLETED
 
 PING_SECONDS = 15.0
 """How often a stream sends a comment, so that proxies keep it open during a slow tool."""
+MAX_UNSENT = 2**16
+"""Bytes that a stream makes ahead of a slow client."""
 
 
 def encode(value: Any) -> bytes:
@@ -109,26 +110,42 @@ class EventStream(StreamingResponse):
         self._frames = frames
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        writing = asyncio.Lock()
+        """One task collects frames and this one writes, so frames made together share a write."""
+        unsent, ready, taken = bytearray(), asyncio.Event(), asyncio.Event()
 
-        async def write(body: bytes, more: bool = True) -> None:
-            async with writing:
-                await send({"type": "http.response.body", "body": body, "more_body": more})
-
-        async def stream() -> None:
+        async def collect() -> None:
             async with aclosing(self._frames) as frames:
                 async for body in frames:
-                    await write(body)
+                    unsent.extend(body)
+                    ready.set()
+                    if len(unsent) > MAX_UNSENT:
+                        taken.clear()
+                        await taken.wait()
+
+        def ping() -> None:
+            nonlocal timer
+            if not unsent:
+                unsent.extend(b": ping\n\n")
+                ready.set()
+            timer = loop.call_later(PING_SECONDS, ping)
 
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        streaming = asyncio.create_task(stream())
-        tasks = (streaming, asyncio.create_task(self.listen_for_disconnect(receive)))
+        loop, more = asyncio.get_running_loop(), True
+        timer = loop.call_later(PING_SECONDS, ping)
+        collecting = loop.create_task(collect())
+        leaving = loop.create_task(self.listen_for_disconnect(receive))
+        for task in (collecting, leaving):
+            task.add_done_callback(lambda _: ready.set())
         try:
-            while not (await asyncio.wait(tasks, timeout=PING_SECONDS, return_when=_FIRST))[0]:
-                await write(b": ping\n\n")
-            if streaming.done():
-                streaming.result()
-                await write(b"", more=False)
+            while more and await ready.wait() and not leaving.done():
+                ready.clear()
+                if not (more := not collecting.done()):
+                    collecting.result()
+                body = bytes(unsent)
+                unsent.clear()
+                taken.set()
+                await send({"type": "http.response.body", "body": body, "more_body": more})
         finally:
-            for task in tasks:
-                task.cancel()
+            timer.cancel()
+            collecting.cancel()
+            leaving.cancel()
