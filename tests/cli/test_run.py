@@ -186,6 +186,34 @@ def test_the_network_is_for_commands_only_when_allowed(command):
         assert [event["outcome"] for event in events if "outcome" in event] == [outcome]
 
 
+TEAM = """
+from thinkact import Agent, connect
+from thinkact.toolsets import Files, Shell
+
+model = connect("compatible:m", base_url="URL")
+tools = [Files(".").write_file, Shell(".", network=True)]
+agent = Agent(model, tools=[Agent(model, name="clerk", tools=tools)])
+"""
+
+
+def test_workspace_and_no_network_reach_a_sub_agent(command):
+    if "Sandbox: none" in command("run", "Go", *command.model).err:
+        pytest.skip("no sandbox works here")
+    (command.folder / "crew.py").write_text(TEAM.replace("URL", command.provider.url))
+    (command.folder / "inner").mkdir()
+    port = command.provider.url.split(":")[2].partition("/")[0]
+    calls = [
+        ("clerk", {"task": "Go"}),
+        ("write_file", {"path": "a.txt", "content": "a"}),
+        ("run_command", {"command": f": </dev/tcp/127.0.0.1/{port}"}),
+    ]
+    command.provider.add(*(Reply(calls=[call]) for call in calls), "Tried.", "Tried.")
+    options = ["--agent", "crew.py:agent", "--workspace", "inner", "--no-network", "--json"]
+    events = command("run", "Go", *options).events
+    assert [event["outcome"] for event in events if "outcome" in event] == ["ok", "error", "ok"]
+    assert list(command.folder.rglob("a.txt")) == [command.folder / "inner/a.txt"]
+
+
 def test_memory_carries_over_between_threads_of_one_user(command):
     command.provider.add("Noted.", "Tea.", "No idea.")
     shared = [*command.model, "--memory", "m.db", "--user"]

@@ -58,7 +58,7 @@ def build_agent(
     else:
         agent = _import_agent(options.agent).replace(**given)
 
-    tools = [_with_options(tool, options) for tool in agent.tools]
+    tools = list(agent.tools)
     changes: dict[str, Any] = {
         "tools": [*tools, *_added_tools(tools, options, elicit, sign_in)],
         "limits": _limits(agent.limits, options),
@@ -67,7 +67,7 @@ def build_agent(
         changes["model"] = connect(_name_of(agent.model), base_url=options.base_url)
     if agent.journal is None:
         changes["journal"] = spare_journal or default_journal()
-    return agent.replace(**changes)
+    return _with_reach(agent.replace(**changes), options)
 
 
 def open_threads(options: Options) -> Threads:
@@ -180,7 +180,7 @@ def _named_toolsets(options: Options) -> list[object]:
                 f"--toolset {name} takes no value. An agent file has its keys."
             ) from None
         made += make_toolsets(table, Source("--toolset"), options.workspace)
-    return [_with_options(tool, options) for tool in made]
+    return made
 
 
 def _agent_arguments(options: Options, model: Model | None) -> dict[str, Any]:
@@ -209,13 +209,18 @@ def _name_of(model: Model) -> str:
     return name
 
 
-def _with_options(tool: object, options: Options) -> object:
-    """Apply `--workspace` and `--network` to one of the agent's own file or shell toolsets."""
-    if type(tool) is Files and options.workspace:
-        return tool.replace(root=options.workspace)
-    if type(tool) is Shell and (options.workspace or options.network is not None):
-        return tool.replace(root=options.workspace, network=options.network)
-    return tool
+def _with_reach(agent: Agent[Any], options: Options) -> Agent[Any]:
+    """Apply `--workspace` and `--network` to all file and shell tools, sub-agents' included."""
+    if not options.workspace and options.network is None:
+        return agent
+    from thinkact.runs.tenants import with_workspaces
+
+    def change(toolset: Toolset) -> Toolset:
+        if isinstance(toolset, Shell):
+            return toolset.replace(root=options.workspace, network=options.network)
+        return toolset.replace(root=options.workspace) if isinstance(toolset, Files) else toolset
+
+    return with_workspaces(agent, change)
 
 
 def _limits(own: Limits, options: Options) -> Limits:

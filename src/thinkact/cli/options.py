@@ -111,7 +111,11 @@ class Options:
     ] = None
     yes: Annotated[
         bool,
-        option("--yes", "-y", says="Approve calls, unless one may repeat an interrupted call."),
+        option(
+            "--yes",
+            "-y",
+            says="Approve calls, but no possible repeat, nor one from a stranger's text.",
+        ),
     ] = False
     json: Annotated[bool, option("--json", says="Write JSON Lines to stdout.")] = False
 
