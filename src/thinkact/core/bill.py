@@ -37,6 +37,8 @@ class Bill:
             self._said.append(piece.text)
         elif isinstance(piece, Restart):
             self._said.clear()
+            if piece.profile:
+                self.start(piece.profile)
         elif isinstance(piece, Completion):
             self._said += [call.arguments for call in piece.calls]
             self.model = piece.model or self.model

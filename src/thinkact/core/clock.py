@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import lru_cache
 
 from thinkact.core.errors import UsageError
 from thinkact.core.messages import Language
@@ -30,7 +31,12 @@ def check_zone(zone: object) -> None:
 
 def date_note(seconds: float, zone: str | None, language: Language) -> str:
     """What the model is told of when a message was sent."""
-    time = local_time(seconds, zone)
+    return _date_note(seconds // 60, zone, language)
+
+
+@lru_cache(256)  # runs that begin in the same minute have the same note
+def _date_note(minute: float, zone: str | None, language: Language) -> str:
+    time = local_time(minute * 60, zone)
     return say(
         language,
         "turns.date",

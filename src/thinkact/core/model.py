@@ -32,6 +32,8 @@ class Request:
     """Lark, in llguidance's dialect. Set only if the model's profile takes one."""
     summarises: bool = field(default=False, kw_only=True)
     """Whether it asks for a summary, which will then stand for the thread's older messages."""
+    joined: bool = field(default=False, kw_only=True, compare=False, repr=False)
+    """Whether chunks of text that arrive together may be given as one piece, which is cheaper."""
     impersonal: str | None = field(default=None, kw_only=True, compare=False, repr=False)
     """`system` without what is made for one user or message. `None` says that it has no such part.
 
@@ -51,6 +53,8 @@ class Restart:
     """The attempt failed and another follows: forget all that was streamed so far."""
 
     reason: str
+    profile: Profile | None = field(default=None, kw_only=True, compare=False)
+    """Set if another model makes the next attempt, whose name and price then apply."""
 
 
 @dataclass(frozen=True, slots=True)

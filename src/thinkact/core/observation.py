@@ -75,6 +75,8 @@ def size_of(item: Any) -> int:
 
 def observe(value: Any) -> Observation:
     """Turn a tool's return value into text. An `Image` or `File`, alone or in a list, is kept."""
+    if type(value) is str and len(value) <= MAX_CHARACTERS:
+        return Observation(value or NOTHING)
     if isinstance(value, Image | File):
         value = [value]
     if isinstance(value, list | tuple) and any(isinstance(item, Image | File) for item in value):

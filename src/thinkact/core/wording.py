@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from thinkact.core.messages import Language
@@ -34,7 +34,15 @@ def say(language: Language, key: str, /, **values: object) -> str:
 
 def fill(template: str, **values: str) -> str:
     """Replace each `{name}` in one pass. Other braces stay, so a prompt can show JSON."""
-    return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), template)
+    parts = list(_split(template))
+    for at in range(1, len(parts), 2):
+        parts[at] = values.get(parts[at][1:-1], parts[at])
+    return "".join(parts)
+
+
+@lru_cache(256)
+def _split(template: str) -> tuple[str, ...]:
+    return tuple(re.split(r"(\{\w+\})", template))
 
 
 def clip(text: str, length: int) -> str:

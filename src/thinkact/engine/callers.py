@@ -14,7 +14,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any
 
-from thinkact.core.concurrency import PerProcess, ThreadJob
+from thinkact.core.concurrency import PerProcess, ThreadJob, in_new_thread
 from thinkact.core.errors import UsageError
 from thinkact.core.events import Delta, Event
 from thinkact.core.thread import Thread
@@ -30,6 +30,8 @@ class RunCaller:
     """Whoever started a run. This is `arun`'s, and the other ways to run override parts of it."""
 
     streaming = False
+    joins_deltas = False
+    """Whether text that arrives together may go out as one delta."""
     blocking = False
     """Whether the caller's thread stands by to run sync code."""
 
@@ -52,6 +54,13 @@ class RunCaller:
         else:
             value = callback(*arguments)
         return await value if inspect.isawaitable(value) else value
+
+    async def consult(self, rule: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a guard or a rule. A sync one may call a service, so it stays off the event loop."""
+        if self.blocking or inspect.iscoroutinefunction(rule):
+            return await self.call(rule, *arguments)
+        verdict = await in_new_thread(lambda: rule(*arguments))
+        return await verdict if inspect.isawaitable(verdict) else verdict
 
 
 Start = Callable[[RunCaller], Coroutine[Any, Any, Any]]

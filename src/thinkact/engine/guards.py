@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from thinkact.core import events as ev
-from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import Refuse, UsageError
 from thinkact.core.files import File
 from thinkact.core.messages import Call, Language
@@ -45,6 +43,8 @@ class Guard:
 def checks_of(run: Run, stage: Stage, *, inherited: bool = True) -> list[Check]:
     """The run's checks for a stage and, if `inherited`, those of the agents above it."""
     checks = checks_of(run.parent, stage) if run.parent and inherited else []
+    if not run.settings.guards:
+        return checks
     own = (getattr(guard, stage) for guard in run.settings.guards)
     return checks + [check for check in own if check and check not in checks]
 
@@ -56,7 +56,7 @@ async def guarded(
     language = language or run.state.top.turn.language
     for check in checks:
         try:
-            verdict = await _ask(run, check, text, run.context(language=language))
+            verdict = await run.log.caller.consult(check, text, run.context(language=language))
             if not isinstance(verdict, str | None):
                 raise TypeError(f"a guard returns None or text, not {type(verdict).__name__}")
         except Refuse as refusal:
@@ -66,14 +66,6 @@ async def guarded(
             raise Refuse(say(language, "turns.blocked")) from None
         text = text if verdict is None else verdict
     return text
-
-
-async def _ask(run: Run, check: Check, text: str, context: Context[Any]) -> object:
-    """A sync check may call a service, so it never runs on the event loop."""
-    if run.log.caller.blocking or inspect.iscoroutinefunction(check):
-        return await run.log.caller.call(check, text, context)
-    verdict = await in_new_thread(lambda: check(text, context))
-    return await verdict if inspect.isawaitable(verdict) else verdict
 
 
 async def guarded_file(run: Run, checks: list[Check], file: File, language: Language) -> File:

@@ -76,7 +76,7 @@ def _next(run: Run) -> Move:
         run.spent,
         run.parked,
         run.screened,
-        screens_all=bool(run.having("before_call")),
+        screens_all=bool(run.state.jobs and run.having("before_call")),
         agent=run.agent,
     )
 

@@ -37,6 +37,7 @@ from thinkact.engine.withholding import blame_task, is_task_new, trials
 
 MAX_OVERFLOWS = 3
 MIN_SECONDS_FOR_LAST_REPLY = 10.0
+_UNFINISHED = Completion()
 
 logger = logging.getLogger("thinkact")
 
@@ -52,16 +53,19 @@ async def ask(run: Run, prompt: Prompt, last: bool) -> None:
         grace = max(run.settings.limits.seconds or 0, MIN_SECONDS_FOR_LAST_REPLY)
         deadline = max(deadline, asyncio.get_running_loop().time() + grace)
     try:
-        async with asyncio.timeout_at(deadline):
+        if deadline is None:
             reading = await reply.obtain(last)
+        else:
+            async with asyncio.timeout_at(deadline):
+                reading = await reply.obtain(last)
     except OverBudget:
         await reply.retract("the spending limit was reached")
         run.log.record(ev.LimitReached("cost", thread_id=run.state.id))
         return
     except (TimeoutError, ModelError) as error:
         if isinstance(error, ModelError) and not last:
-            if reply.sent:
-                run.log.unanswered[error] = run.state.id, reply.sent.since(run.state.sent)
+            if run.sent:
+                run.log.unanswered[error] = run.state.id, _newly_sent(run)
             raise
         await reply.retract(str(error) or "the time ran out")
         if last:
@@ -69,6 +73,16 @@ async def ask(run: Run, prompt: Prompt, last: bool) -> None:
             await reply.fall_back()
         return
     await reply.conclude(reading, last)
+
+
+def _newly_sent(run: Run) -> ev.Sent | None:
+    """What the latest request held beside the transcript, where the thread does not have it."""
+    request, before, protocol = run.sent, run.state.sent, run.settings.protocol.current.name
+    if request is None:
+        return None
+    parts = request.system, request.tools, protocol
+    same = parts == (before.system, before.tools, before.protocol)
+    return None if same else ev.Sent(*parts).since(before)
 
 
 def _once_each(calls: Sequence[Call]) -> list[Call]:
@@ -98,12 +112,6 @@ class _Reply:
             checks_of(run, "output") or (run.parent and checks_of(run.parent, "result"))
         )
         """Whether text goes out as it comes, which it does not if a guard has to see it."""
-
-    @property
-    def sent(self) -> ev.Sent | None:
-        """What the latest request held beside the transcript."""
-        request, protocol = self._run.sent, self._run.settings.protocol.current
-        return ev.Sent(request.system, request.tools, protocol.name) if request else None
 
     async def obtain(self, last: bool) -> Reading:
         """Get a reply, shrinking the prompt or changing the protocol if the server needs it."""
@@ -158,7 +166,9 @@ class _Reply:
     async def _listen(self, request: Request) -> Reading:
         prompt, heard = self._prompt, self._streams
         reader = prompt.dialect.reader(prompt.view)
-        self._started, self._completion = time.monotonic(), Completion()
+        if self._run.log.caller.joins_deltas:
+            request = replace(request, joined=True)
+        self._started, self._completion = time.monotonic(), _UNFINISHED
         self._bill = Bill(profile_of(self._run.settings.model), prompt.tokens)
         self._reasoning: list[str] = []
         self._held = False
@@ -232,7 +242,7 @@ class _Reply:
             else run.first.record_for(run.state),
             model=self._completion.model or self._bill.model,
             bill=self._bill.id,
-            sent=self.sent and self.sent.since(run.state.sent),
+            sent=_newly_sent(run),
             thread_id=self._id,
         )
         if reading is None or self._prompt.protocol is None:
@@ -293,12 +303,14 @@ class _Reply:
         return [replied, answered(run.state, passed)]
 
     async def _as_calls(self, reading: Reading, asked: Sequence[Call]) -> list[ev.StoredEvent]:
-        calls, problem = self._check_calls(_once_each(asked))
+        calls, problem = self._check_calls(_once_each(asked) if len(asked) > 1 else asked)
         if problem:
             return await self._as_unreadable(reading, problem)
-        passed = tuple([await guarded_question(self._run, call) for call in calls])
         if self._answer:
             await self.retract("that was not the answer")
+        if not checks_of(self._run, "output"):
+            return [self._replied(reading, calls)]
+        passed = tuple([await guarded_question(self._run, call) for call in calls])
         replied = await guarded_reply(self._run, self._replied(reading, passed))
         return [replied if passed == calls else replace(replied, written=None, raw=None)]
 

@@ -31,7 +31,6 @@ from thinkact.engine.catalog import AgentTools, Catalog, withdraw_tool
 from thinkact.engine.guards import Guard
 from thinkact.engine.history import Compact, History, Window
 from thinkact.engine.log import Listener, Log, ThreadStore, log_failure
-from thinkact.models.connecting import Fallback
 from thinkact.tools.context import Context
 from thinkact.tools.signature import signature_of
 from thinkact.tools.tool import Tool
@@ -280,10 +279,11 @@ class Run:
     async def choose_tools(self) -> None:
         """Set `catalog`: the agent's tools that are allowed and enabled, as the hooks have them."""
         given, context = self.settings.tools, self.context()
+        verdicts: dict[int, bool] = {}
         tools: Sequence[Tool] = [
             tool
             for tool in await given.all(self.allowed, self.path)
-            if (tool.enabled is None or await self._is_enabled(tool, context))
+            if (tool.enabled is None or await self._is_enabled(tool, context, verdicts))
             and (tool.moves_to is None or self._can_move_to(tool.moves_to))
         ]
         for toolset in given.having("tools_for"):
@@ -297,13 +297,16 @@ class Run:
         """Whether that agent is in the team. Only a whole conversation can go to a person."""
         return name in self.first.team or name == self.first.name if name else self.parent is None
 
-    async def _is_enabled(self, tool: Tool, context: Context[Any]) -> bool:
+    async def _is_enabled(self, tool: Tool, context: Context[Any], known: dict[int, bool]) -> bool:
+        """Ask a tool's rule. `known` keeps the answers, as many tools may share one rule."""
         assert tool.enabled
-        try:
-            return bool(await self.log.caller.call(tool.enabled, context))
-        except Exception as error:
-            log_failure(logging.ERROR, f"`enabled` failed, so {tool.name!r} is left out", error)
-            return False
+        if (rule := id(tool.enabled)) not in known:
+            try:
+                known[rule] = bool(await self.log.caller.consult(tool.enabled, context))
+            except Exception as error:
+                log_failure(logging.ERROR, f"`enabled` failed, so {tool.name!r} is left out", error)
+                known[rule] = False
+        return known[rule]
 
     def call_model(self, request: Request, bill: Bill) -> Pieces:
         """The one way to the model: through each toolset's `around_model`, the first outermost."""
@@ -319,11 +322,7 @@ class Run:
         self.sent, model = request, self.settings.model
         bill.start(profile_of(model))
         try:
-            if isinstance(model, Fallback):
-                reply = model.stream(request, on_try=bill.start)
-            else:
-                reply = model.stream(request)
-            async with aclosing(reply) as pieces:
+            async with aclosing(model.stream(request)) as pieces:
                 async for piece in pieces:
                     if isinstance(piece, Completion):
                         _check_calls(piece)

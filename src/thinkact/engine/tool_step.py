@@ -37,10 +37,13 @@ from thinkact.engine.guards import checks_of, guarded_result
 from thinkact.engine.inbox import take_news
 from thinkact.engine.log import log_failure
 from thinkact.engine.run import NestingTool, Notes, Parked, Run
-from thinkact.tools.context import ApprovalNeeded
+from thinkact.tools.context import ApprovalNeeded, Context
 from thinkact.tools.tool import Tool
 
 logger = logging.getLogger("thinkact")
+
+_UNREAD: Context[Any] = Context(None, notes=Notes())
+"""Stands in for the context of a call in which nothing can read one."""
 
 
 async def perform(run: Run, jobs: list[Job]) -> None:
@@ -83,14 +86,16 @@ async def _verdict(run: Run, job: Job) -> bool | str | Blocked:
     tool, context = run.catalog.tools[job.call.name], run.context(job)
     try:
         said = [
-            await each.before_call(job.call, tool, context) for each in run.having("before_call")
+            await each.before_call(job.call, tool, context)
+            for each in run.having("before_call")
+            if each.screens(run.log.thread)
         ]
     except ToolError as error:
         return Blocked(hide_secrets(str(error)))
     need: object = tool.approval
     if callable(need):
         call = replace(job.call, arguments=tool.converted(job.call.arguments, context))
-        need = await run.log.caller.call(need, call, context)
+        need = await run.log.caller.consult(need, call, context)
     return " ".join(each for each in (need, *said) if each and isinstance(each, str)) or bool(need)
 
 
@@ -234,12 +239,15 @@ class Attempt:
         self._run = run
         self._job = job
         self._tool = run.catalog.tools[job.call.name]
+        needs_context = self._tool.takes_context or run.settings.interceptors
         # What a call shows as it goes would pass no guard.
-        shows = run.log.has_listeners and not checks_of(run, "result")
+        shows = needs_context and run.log.has_listeners and not checks_of(run, "result")
         self._outputs = outputs = _Outputs(run, job.call) if shows else None
         self._untrusted = self._tool.untrusted
-        more = {"show": outputs.show} if outputs else {}
-        self._context = run.context(job, mark_untrusted=self._mark_untrusted, **more)
+        self._context = _UNREAD
+        if needs_context:
+            more = {"show": outputs.show} if outputs else {}
+            self._context = run.context(job, mark_untrusted=self._mark_untrusted, **more)
         self._language = run.state.turn.language
         self._entered = self._returned = False
         self._doubt: OutcomeUnknown | None = None
@@ -284,7 +292,7 @@ class Attempt:
         if self._doubt and not self._tool.read_only:  # even if an interceptor hid the error
             outcome = "unknown"
         seconds = round(time.monotonic() - started, 3)
-        files = tuple([shortened(await with_text(file)) for file in seen.files])
+        files = seen.files and tuple([shortened(await with_text(file)) for file in seen.files])
         finished = ev.CallFinished(
             call,
             with_files(seen.text, files, self._language) if files else seen.text,

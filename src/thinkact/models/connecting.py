@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from typing import Any
@@ -208,14 +208,12 @@ class Fallback:
     def __repr__(self) -> str:
         return repr(list(self.models))
 
-    async def stream(
-        self, request: Request, on_try: Callable[[Profile], None] = lambda profile: None
-    ) -> AsyncGenerator[Piece, None]:
-        """`on_try` is told of each model as it is asked, since a reply may be left early."""
+    async def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
         errors: list[ModelError] = []
         for model in self.models:
-            profile, streamed = profile_of(model), False
-            on_try(profile)
+            profile = profile_of(model)
+            if errors:
+                yield Restart(str(errors[-1]), profile=profile)
             asked = request if profile.grammar else replace(request, grammar=None)
             if type(model) is HttpModel and len(errors) + 1 < len(self.models):
                 reply = model.stream(asked, patient=False)  # The next model is the quicker way.
@@ -224,7 +222,6 @@ class Fallback:
             try:
                 async with aclosing(reply) as pieces:
                     async for piece in pieces:
-                        streamed = not isinstance(piece, Restart)
                         if isinstance(piece, Completion):
                             piece = replace(piece, model=piece.model or profile.name)
                         yield piece
@@ -233,8 +230,6 @@ class Fallback:
                 errors.append(error)
             if len(errors) < len(self.models):
                 log.warning("Trying the next model, as %s failed: %s", profile.name, errors[-1])
-                if streamed:
-                    yield Restart(str(errors[-1]))
         # Raise first what the engine can cure, by compacting, changing protocol or withholding.
         curable: list[ModelError] = [
             e for e in errors if isinstance(e, ContextOverflow | ToolsUnsupported)

@@ -14,7 +14,6 @@ from thinkact.core.decoding import decode
 from thinkact.core.errors import AuthenticationError, UsageError
 from thinkact.core.secrets import GivenSecrets, secrets_in, secrets_in_file
 from thinkact.models.providers import Api, Provider
-from thinkact.storage.sqlite import is_live
 
 PATHS: dict[Api, str] = {
     "chat": "/chat/completions",
@@ -100,6 +99,8 @@ def find_key(variables: list[str]) -> tuple[str, str]:
 
 def read_dotenv(folder: str | os.PathLike[str] = ".") -> Mapping[str, str | None]:
     """The values in a folder's `.env` file. Its secrets become known to `hide_secrets`."""
+    from thinkact.storage.sqlite import is_live  # a key that is given needs no sqlite3
+
     path = Path(folder, ".env")
     try:
         data = b"" if is_live(path) else path.read_bytes()

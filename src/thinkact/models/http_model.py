@@ -20,6 +20,7 @@ from thinkact.models.codec import dump
 from thinkact.models.endpoint import PATHS, find_endpoint
 from thinkact.models.faults import Fault
 from thinkact.models.formats import FORMATS
+from thinkact.models.formats.reader import joined
 from thinkact.models.formats.request import NO_GRAMMAR
 from thinkact.models.listed_prices import ListedPrice
 from thinkact.models.providers import PROVIDERS, Api, Thinking
@@ -157,7 +158,8 @@ class HttpModel:
                                 if not reader.whole:
                                     raise
                                 block = b""
-                            for piece in reader.feed(block):
+                            pieces = reader.feed(block)
+                            for piece in joined(pieces) if request.joined else pieces:
                                 yield piece
                         completion = reader.finish()
                         await response.drain()

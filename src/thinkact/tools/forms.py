@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from pydantic_core import SchemaValidator, ValidationError, core_schema, to_json
 
 from thinkact.core.messages import Json
 
@@ -58,7 +58,7 @@ class PlainForm:
         )
 
     def values(self, arguments: Json, context: object) -> Json:
-        values: Json = self._validator.validate_json(json.dumps(arguments))
+        values: Json = self._validator.validate_json(_to_json(arguments))
         return values
 
     def canonical(self, arguments: Json, context: object, fallback: object) -> Json:
@@ -66,6 +66,13 @@ class PlainForm:
 
     def converted(self, arguments: Json, context: object) -> Json:
         return self._defaults | self.values(arguments, context)
+
+
+def _to_json(arguments: Json) -> bytes | str:
+    try:
+        return to_json(arguments, inf_nan_mode="constants")  # ten times as fast as `json`
+    except ValueError:  # half a surrogate pair, which the validator is to report
+        return json.dumps(arguments)
 
 
 def _describe(parameter: Parameter) -> Json:

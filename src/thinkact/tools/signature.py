@@ -56,6 +56,7 @@ class Signature:
                 else:
                     shown.append(Parameter(name, hint, default, notes.get(name)))
         self._form = _form_of(self.name, shown, takes_more)
+        self.takes_context = bool(self._context) or not isinstance(self._form, PlainForm)
         self.schema = self._form.schema
         self.whole_schema = self._form.whole_schema
         """With its references, so that a recursive type is not cut short."""
@@ -67,7 +68,7 @@ class Signature:
             raise ToolError(describe_errors(error)) from error
         for name in self._fixed:
             values.pop(name, None)
-        return values | dict.fromkeys(self._context, context)
+        return values | dict.fromkeys(self._context, context) if self._context else values
 
     def converted(self, arguments: Json, context: Context[Any] | None) -> Json:
         try:

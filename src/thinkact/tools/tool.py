@@ -80,6 +80,9 @@ class Tool:
     intercepted = True
     """Whether the agent's interceptors wrap its calls."""
 
+    takes_context = True
+    """Whether its function or a validator may read the `Context`. If not, a call makes none."""
+
     def __init__(
         self,
         name: str,
@@ -300,6 +303,7 @@ class FunctionTool(Tool):
         description = options.get("description") or signature.description
         super().__init__(name, description, signature.schema, function)
         self._whole_schema = signature.whole_schema
+        self.takes_context = signature.takes_context
         origin = layers(function)[-1]
         self.is_async = self.is_async or inspect.iscoroutinefunction(type(origin).__call__)
 

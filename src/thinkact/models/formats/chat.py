@@ -196,31 +196,36 @@ class ChatReader(WireReader):
             elif drafts:  # Only a signature, under an index of its own.
                 drafts[-1].extra |= draft.extra
         calls = [self._call(d.name, d.arguments.text(), d.id) for d in drafts]
-        kept = {
-            "message": {key: _merge(values) for key, values in self._kept.items()},
-            "calls": [
-                {**d.extra, "id": c.id} for d, c in zip(drafts, calls, strict=True) if d.extra
-            ],
-            "thinking": "".join(self._thinking),
-        }
-        usage = None
-        if figures := self._usage:
-            read = tokens(figures, "prompt_tokens")
-            # Gemini and xAI count thinking only in the total.
-            written = max(
-                tokens(figures, "completion_tokens"),
-                tokens(figures, "total_tokens") - read,
-            )
-            cached = tokens(figures, "prompt_tokens_details", "cached_tokens")
-            cached = cached or tokens(figures, "prompt_cache_hit_tokens")
-            cached = cached or tokens(figures, "cached_tokens")
-            stored = (
-                tokens(figures, "prompt_tokens_details", "cache_write_tokens")
-                or tokens(figures, "prompt_tokens_details", "cache_creation_input_tokens")  # Qwen
-                or tokens(figures, "cache_creation_input_tokens")  # gateways to Anthropic
-            )
-            usage = Usage(read, written, cached, cache_written_tokens=stored)
-        return calls, usage, {key: value for key, value in kept.items() if value}
+        kept: Json = {}
+        if self._kept:
+            kept["message"] = {key: _merge(values) for key, values in self._kept.items()}
+        for draft, call in zip(drafts, calls, strict=True):
+            if draft.extra:
+                kept.setdefault("calls", []).append({**draft.extra, "id": call.id})
+        if self._thinking:
+            kept["thinking"] = "".join(self._thinking)
+        return calls, _usage_of(self._usage) if isinstance(self._usage, dict) else None, kept
+
+
+def _usage_of(figures: Json) -> Usage:
+    details = figures.get("prompt_tokens_details")
+    details = details if isinstance(details, dict) else {}
+    read = tokens(figures.get("prompt_tokens"))
+    # Gemini and xAI count thinking only in the total.
+    written = max(
+        tokens(figures.get("completion_tokens")), tokens(figures.get("total_tokens")) - read
+    )
+    cached = (
+        details.get("cached_tokens")
+        or figures.get("prompt_cache_hit_tokens")
+        or figures.get("cached_tokens")
+    )
+    stored = (
+        details.get("cache_write_tokens")
+        or details.get("cache_creation_input_tokens")  # Qwen
+        or figures.get("cache_creation_input_tokens")  # gateways to Anthropic
+    )
+    return Usage(read, written, tokens(cached), cache_written_tokens=tokens(stored))
 
 
 def _merge(fragments: list[Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Any
 
 from thinkact.core.errors import ContextOverflow
@@ -114,7 +115,7 @@ class WireReader(ABC):
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Fault(f"the reply is unreadable: {error!r}", retry=True) from None
         # Gemini adds a cause, as in "content_filter: RECITATION".
-        known = (_FINISHES.get(part.strip()) for part in reason.split(":"))
+        known = map(_FINISHES.get, map(str.strip, reason.split(":")))
         finish: Finish = "refused" if refusal else next(filter(None, known), "stop")
         detail = (refusal or reason) if finish in ("refused", "malformed") else ""
         raw = self._tag(load(dump(kept))) if kept else None  # The round trip mends surrogates.
@@ -162,11 +163,25 @@ class WireReader(ABC):
         )
 
 
+def joined(pieces: Iterator[str | Reasoning]) -> Iterator[str | Reasoning]:
+    """The pieces, with neighbours of one kind as one. Those before a fault still come out."""
+    read: list[Any] = []
+    fault = None
+    try:
+        read += pieces
+    except Fault as error:
+        fault = error
+    for kind, group in groupby(read, type):
+        yield "".join(group) if kind is str else Reasoning("".join(each.text for each in group))
+    if fault:
+        raise fault
+
+
 def tokens(figures: Any, *path: str) -> int:
     """A token count from somewhere in a usage object, any level of which may be missing."""
     for key in path:
         figures = figures.get(key) if isinstance(figures, dict) else None
-    return int(figures) if isinstance(figures, int | float) else 0
+    return int(figures) if type(figures) in (int, float) else 0
 
 
 class _EventDecoder:
@@ -231,15 +246,19 @@ class _EventDecoder:
         return [_parse(b"".join(self._partial))]
 
     def _dispatch(self, events: list[Any]) -> None:
-        lines, is_error = self._data, self._is_error
-        self._data, self._is_error, self._held = [], False, 0
+        lines, self._held = self._data, 0
+        if len(lines) == 1 and not self._is_error:  # Nearly every event is like this.
+            if data := lines.pop().strip():
+                events.append(_parse(data))
+            return
+        is_error, self._data, self._is_error = self._is_error, [], False
         data = b"\n".join(lines).strip()
         if not data:
             return
         event = _parse(data)
         if is_error:
             events.append({"error": event})
-        elif isinstance(event, str) and len(lines) > 1:  # No blank lines between the events.
+        elif isinstance(event, str):  # No blank lines between the events.
             events += [_parse(line.strip()) for line in lines]
         else:
             events.append(event)
