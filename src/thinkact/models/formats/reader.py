@@ -172,7 +172,8 @@ def joined(pieces: Iterator[str | Reasoning]) -> Iterator[str | Reasoning]:
     except Fault as error:
         fault = error
     for kind, group in groupby(read, type):
-        yield "".join(group) if kind is str else Reasoning("".join(each.text for each in group))
+        text = "".join([piece if kind is str else piece.text for piece in group])
+        yield text if kind is str else Reasoning(text)
     if fault:
         raise fault
 
