@@ -20,7 +20,7 @@ from thinkact.testing import ScriptedModel
 async def test_runs_killed_at_every_append_keep_the_guarantees(schedules, stride):
     _, seen = await simulate(schedules, stride)
     assert seen["death"] > schedules
-    assert all(seen[what] for what in CHANCES)
+    assert all(seen[what] for what in [*CHANCES, "snapshot"])
 
 
 async def test_the_simulation_fails_without_write_before_acting(monkeypatch):

@@ -9,6 +9,7 @@ import itertools
 import random
 import sys
 from collections import Counter, defaultdict
+from unittest import mock
 
 from support.agents import assert_valid_history, said
 from thinkact import (
@@ -25,9 +26,10 @@ from thinkact import (
     Tool,
     tool,
 )
+from thinkact.core.thread import load_thread
 from thinkact.engine.inbox import Inboxes
-from thinkact.events import UserMessage
-from thinkact.journal import InMemoryJournal
+from thinkact.events import Answered, Compacted, UserMessage
+from thinkact.journal import InMemoryJournal, snapshots
 from thinkact.testing import ScriptedModel
 
 UNKNOWN = "may or may not"
@@ -62,6 +64,15 @@ def make_plans(rng):
     return plans
 
 
+def old_turns():
+    """A summarised past, so that runs save a snapshot and then begin from it."""
+    events = []
+    for n in range(4):
+        events.append(UserMessage("top", request_id=f"old {n}", thread_id="t"))
+        events.append(Answered(f"answer {n}", thread_id="t"))
+    return load_thread("t", None, [*events, Compacted("So far", 8, thread_id="t")])
+
+
 class World:
     """What outlives a process: the journal, the effects, and what people have decided."""
 
@@ -69,6 +80,7 @@ class World:
         self.rng = random.Random(seed)
         self.plans = make_plans(self.rng)
         self.deaths = deaths
+        self.is_long = seed % 2
         self.moments = 0
         self.task = None
         self.dead = False
@@ -188,6 +200,14 @@ class World:
 
     async def live(self):
         self.front = agent = self.agent()
+        if self.is_long:
+            self.elsewhere = True
+            agent.threads.add(old_turns())  # too short for a snapshot, as yet
+            self.elsewhere = False
+        with mock.patch.object(snapshots, "MIN_EVENTS", 1):
+            return await self.run_to_the_end(agent)
+
+    async def run_to_the_end(self, agent):
         order = {"message": "top", "request_id": "first"}
         for _ in range(300):
             self.dead = False
@@ -199,6 +219,7 @@ class World:
                 if order.get("decisions") and self.happens("contradiction"):
                     await self.contradict(agent, order["decisions"])
                 result = self.task.result()
+                self.seen["snapshot"] += not isinstance(result.thread.log, list)
                 if result.thread.under_way or Inboxes(self.journal).all():
                     order = {}  # as a runner would, carry it on
                 elif result.thread.pending:
@@ -213,6 +234,8 @@ class World:
     def check(self, result):
         assert (result.status, result.answer) == ("answered", "done")
         events = self.front.threads.get("t").events
+        assert result.thread.events == events, "a run from a snapshot had another log"
+        assert not self.is_long or result.thread.turn_of("old 0").end.answer == "answer 0"
         asked = [call for event in events if event.type == "reply" for call in event.calls]
         finished = [event for event in events if event.type == "call_finished"]
         assert sorted(c.id for c in asked) == sorted(e.call.id for e in finished), "one result each"

@@ -35,6 +35,8 @@ class Pending:
     """Whether this is a fork's copy of a call that another thread has too."""
     expires: float | None = field(default=None, kw_only=True)
     """When the call is denied if nobody has approved it, in seconds since the epoch."""
+    suspect: bool = field(default=False, kw_only=True)
+    """Whether a stranger's text may have chosen the call, which no blanket rule should approve."""
 
     def has_expired(self, time: float) -> bool:
         return self.expires is not None and self.expires <= time

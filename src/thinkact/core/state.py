@@ -22,6 +22,7 @@ from thinkact.core.messages import (
     Usage,
     language_of,
 )
+from thinkact.core.past import Past
 from thinkact.core.protocol import RUN_PYTHON
 from thinkact.core.wording import say
 
@@ -131,7 +132,10 @@ class Turn:
 
 
 class State:
-    """All that follows from a thread's events so far. A sub-agent's thread has one of its own."""
+    """All that follows from a thread's events so far. A sub-agent's thread has one of its own.
+
+    A new field that outlasts a turn belongs in `journal/snapshots.py` too.
+    """
 
     def __init__(self, thread_id: str, parent: State | None = None, tool: str = "") -> None:
         """A thread inside a call has its `parent`, and the name of the `tool` that was called."""
@@ -139,6 +143,11 @@ class State:
         self.user: str | None = None
         self.events: list[ev.StoredEvent] = []
         """The log. Only the top state has one, with its sub-agents' events in it too."""
+        self.past: Past | None = None
+        """Set if it was begun from a snapshot. `events` and `messages` are then `PartlyRead`, and
+        `requests` and `decided` have only what came since."""
+        self.snapshotted = 0
+        """What `summarised` was when a snapshot was last made."""
         self._top: State | None = parent and parent.top
         self.path: str = parent.path if parent else ""
         """The names of the sub-agents from the top down to this one, each with a slash."""
@@ -244,11 +253,30 @@ class State:
 
     def rewind(self, length: int) -> None:
         """Go back to how things stood after that many events."""
-        fresh = State(self.id)
-        fresh.user, events = self.user, self.events[:length]
+        fresh = self.past.resume(self.past) if self.past else State(self.id)
+        fresh.user, events = self.user, self.events[len(fresh.events) : length]
         vars(self).update(vars(fresh))
         for event in events:
             self.append(event)
+
+    def load_for(self, names: Iterable[str | None]) -> State | None:
+        """The state before the snapshot, if a request or a pause there may have one of these ids.
+
+        It then blocks, so call it off the event loop before looking such ids up.
+        """
+        return self.past.load() if self.past and any(map(self.past.may_hold, names)) else None
+
+    def turn_of(self, request_id: str | None) -> Turn | None:
+        if request_id is None or request_id in self.requests:
+            return self.requests.get(request_id or "")
+        older = self.load_for([request_id])
+        return older and older.requests.get(request_id)
+
+    def decision_on(self, pending_id: str) -> ev.Decided | None:
+        if pending_id in self.decided:
+            return self.decided[pending_id]
+        older = self.load_for([pending_id])
+        return older and older.decided.get(pending_id)
 
     def inside(self, job: Job) -> State:
         """The thread that lives in one of this one's calls."""
@@ -339,7 +367,8 @@ class State:
         self.last, self.refusal = event, None
 
     def _refused(self, event: ev.Refused) -> None:
-        turn = Turn(end=ev.Answered(event.answer, fallback=True, refused=True, thread_id=self.id))
+        end = ev.Answered(event.answer, True, refused=True, thread_id=self.id, time=event.time)
+        turn = Turn(end=end)
         if event.request_id:
             self.requests[event.request_id] = turn
         if not (self.messages and self.under_way):
@@ -425,7 +454,7 @@ class State:
     def _staff_replied(self, event: ev.StaffReplied) -> None:
         if self.human or self.turn.end:
             self._add(Message("assistant", event.text))
-            self.turn.end = ev.Answered(event.text, fallback=True, thread_id=self.id)
+            self.turn.end = ev.Answered(event.text, True, thread_id=self.id, time=event.time)
             self.moved = False
         else:  # it crossed with a hand-back, and must not end the turn that the model is in
             note = say(self.turn.language, "desk.staff_wrote", text=event.text)
@@ -457,7 +486,7 @@ class State:
         if self.step:  # as a release from before steering stored it
             self.held.append(message)
             return
-        if self.turn.task is None:
+        if not self.turn.number:
             self.language = language
         self.agent = event.agent or self.agent
         if self._top is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal
 
@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 
 from thinkact.core import codec
 from thinkact.core import events as ev
+from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import AlreadyDecided, StorageError, ThinkactError, UsageError
 from thinkact.core.events import Approve, Decision, Deny, Pending, Provide
 from thinkact.core.files import File, pack, unpack
@@ -23,7 +24,7 @@ from thinkact.core.state import State, Status, Turn
 from thinkact.core.wording import say
 
 MAX_NAME = 256
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 NO_RESULT = "(no result yet)"
@@ -64,6 +65,11 @@ class Thread:
     def __repr__(self) -> str:
         return f"<Thread {self.id!r}: {self.status}, {len(self._state.events)} events>"
 
+    def __getstate__(self) -> Json:
+        """A pickle or a deep copy is whole, as it cannot take the journal along."""
+        whole = load_thread(self.id, self.user, self._state.events) if self._state.past else self
+        return vars(whole)
+
     @property
     def id(self) -> str:
         return self._state.id
@@ -80,6 +86,23 @@ class Thread:
     def events(self) -> list[ev.StoredEvent]:
         """Everything that happened, in sub-agents too."""
         return list(self._state.events)
+
+    @property
+    def log(self) -> Sequence[ev.StoredEvent]:
+        """`events` with no copy made. Its length and its latest turns are read at no cost."""
+        return self._state.events
+
+    async def aload(self) -> None:
+        """Read what a run on a long thread left in the journal, without holding up the loop."""
+        if (past := self._state.past) and not past.folded:
+            await in_new_thread(past.load)
+
+    @property
+    def began(self) -> float | None:
+        """The time of its first event."""
+        if past := self._state.past:
+            return past.began
+        return self._state.events[0].time if self._state.events else None
 
     @property
     def pending(self) -> list[Pending]:
@@ -133,11 +156,11 @@ class Thread:
 
     def has(self, request_id: str | None) -> bool:
         """Whether a message with this `request_id` has been taken in."""
-        return request_id in self._state.requests
+        return self._state.turn_of(request_id) is not None
 
     def turn_of(self, request_id: str | None) -> Turn:
         """The turn that took that request in, or else the latest."""
-        return self._state.requests.get(request_id or "", self._state.turn)
+        return self._state.turn_of(request_id) or self._state.turn
 
     @property
     def under_way(self) -> bool:
@@ -150,7 +173,7 @@ class Thread:
         Raises `AlreadyDecided` if another stands, and `UsageError` if nothing waits for it.
         """
         event = decided(pending_id, decision, self.id)
-        if standing := self._state.decided.get(pending_id):
+        if standing := self._state.decision_on(pending_id):
             if is_same(standing, event):
                 return False
             raise already_decided(standing)
@@ -226,7 +249,7 @@ class Thread:
             thread = load_thread(saved["id"], saved["user"], saved["events"])
             unpack(saved.get("files", {}), thread._state.events)
             return thread
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise StorageError(
                 f"This is not a thread from `to_json`, or it is damaged: {_describe(error)}."
             ) from error
@@ -253,14 +276,20 @@ def state_of(thread: Thread) -> State:
     return thread._state
 
 
-def load_thread(thread_id: str, user: str | None, records: Iterable[object]) -> Thread:
-    """Build a thread from stored records. A damaged one raises `StorageError`."""
+def load_thread(
+    thread_id: str, user: str | None, records: Iterable[object], before: State | None = None
+) -> Thread:
+    """Build a thread from stored records, which may follow a state from a snapshot.
+
+    A damaged one raises `StorageError`.
+    """
     thread = Thread(thread_id, user=user)
-    for position, record in enumerate(records):
+    thread._state = before or thread._state
+    for position, record in enumerate(records, len(thread._state.events)):
         event = read_record(record, thread_id, position)
         try:
             thread._state.append(event)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise _damaged(thread_id, position, error) from error
     return thread
 
@@ -271,7 +300,7 @@ def read_record(record: object, thread_id: str, position: int) -> ev.StoredEvent
     try:
         fields: Any = json.loads(record) if isinstance(record, str) else record
         return codec.from_record(fields, thread_id)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise _damaged(thread_id, position, error) from error
 
 

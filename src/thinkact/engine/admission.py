@@ -16,9 +16,11 @@ from thinkact.core.journal import busy
 from thinkact.core.messages import Image, language_of
 from thinkact.core.moves import abandon
 from thinkact.core.observation import MAX_CHARACTERS, observe
+from thinkact.core.past import at_hand
 from thinkact.core.state import Job, State, Turn
-from thinkact.core.thread import Thread, decided
+from thinkact.core.thread import Thread, already_decided, decided
 from thinkact.engine.attachments import MAX_FILES, picture_of, shortened, told_apart, with_text
+from thinkact.engine.decisions import deny_unless_held, held_for
 from thinkact.engine.guards import checks_of, guarded, guarded_file
 from thinkact.engine.inbox import as_answer, unread
 from thinkact.engine.loop import before_turn
@@ -91,7 +93,7 @@ async def _record(run: Run, request: RunRequest) -> Turn | None:
         _check_agent(run.first, state, decisions)
     verdicts = await checked(run, decisions)
     event = await incoming(run, request) if is_new else None
-    letters = await unread(run) if state.events else []
+    letters = await unread(run, run.log.first_letters)
     if not (event or letters or state.messages or state.refusal):
         raise UsageError(f"Thread {state.id!r} has nothing to carry on from. Give it a message.")
     # A client's turn is queued with no claim on it, and must be joined as a running one is.
@@ -99,7 +101,7 @@ async def _record(run: Run, request: RunRequest) -> Turn | None:
     is_timer = isinstance(event, ev.UserMessage) and event.kind == "timer"
     if is_timer and (letters or state.human or (state.messages and state.under_way)):
         raise busy(state.id)
-    _expire(run)
+    await _expire(run, {each.pending_id for each in verdicts if each.verdict == "approve"})
     for letter in letters:
         await _place(run, letter, decisions, steers=bool(state.messages) and state.under_way)
     if event and not thread.has(event.request_id):
@@ -134,13 +136,13 @@ async def _place(
         log.record(*closed, *noted, replace(event, agent=run.first.record_for(state)))
 
 
-def _expire(run: Run) -> None:
-    """Deny the calls that nobody has approved in time."""
+async def _expire(run: Run, approved: set[str]) -> None:
+    """Deny the calls that nobody has approved in time. One with a held decision waits for it."""
     for owner, job in list(run.state.open_jobs()):
-        if job.pending and job.pending.has_expired(run.first.clock()):
-            run.log.record(
-                ev.Decided(job.pending.id, "deny", withdrawn=True, expired=True, thread_id=owner.id)
-            )
+        pending = job.pending
+        if pending and pending.id not in approved and pending.has_expired(run.first.clock()):
+            end = ev.Decided(pending.id, "deny", withdrawn=True, expired=True, thread_id=owner.id)
+            await deny_unless_held(run, end)
 
 
 async def incoming(run: Run, request: RunRequest) -> ev.Incoming:
@@ -204,12 +206,10 @@ async def guarded_decisions(run: Run, decisions: Mapping[str, Decision]) -> dict
     """
     passed = dict(decisions)
     if not (run.settings.guards and any(type(each) is Provide for each in passed.values())):
-        return passed  # so that other requests do not pay for reading the whole log
-    questions = {
-        e.pending.id
-        for e in run.state.events
-        if e.type == "paused" and e.pending.kind == "question"
-    }
+        return passed
+    run.state.load_for(decisions)
+    asked = (e.pending for e in at_hand(run.state.events) if isinstance(e, ev.Paused))
+    questions = {pending.id for pending in asked if pending.kind == "question"}
     for pending_id, decision in decisions.items():
         checks = checks_of(run, "input" if pending_id in questions else "result")
         if checks and type(decision) is Provide:
@@ -259,7 +259,9 @@ async def _checked(run: Run, owner: State, job: Job, decision: Decision) -> ev.D
     if event.verdict != "deny" and (event.verdict == "approve") != (pending.kind == "approval"):
         fitting = "Approve" if pending.kind == "approval" else "Provide"
         raise UsageError(f"{pending.id!r} is of kind {pending.kind!r}: use {fitting} or Deny.")
-    if event.verdict == "approve" and pending.has_expired(run.first.clock()):
+    if (held := await held_for(run, pending.id)) and held.verdict != event.verdict:
+        raise already_decided(held)
+    if event.verdict == "approve" and not held and pending.has_expired(run.first.clock()):
         raise UsageError(f"{pending.id!r} has expired, and can no longer be approved.")
     if event.arguments is not None:
         edit = without_defaults(event.arguments, pending.call.arguments, job.call.arguments)

@@ -13,7 +13,7 @@ from thinkact.core import errors
 from thinkact.core import events as ev
 from thinkact.core.defaults import without_defaults
 from thinkact.core.errors import ThinkactError, UsageError
-from thinkact.core.journal import Head, busy, head_in
+from thinkact.core.journal import busy, head_in
 from thinkact.core.messages import Json
 from thinkact.core.secrets import hide_secrets
 from thinkact.core.state import Turn
@@ -26,12 +26,11 @@ from thinkact.core.thread import (
 )
 from thinkact.engine.admission import RunRequest, admit, admit_meanwhile, incoming
 from thinkact.engine.callers import RunCaller
-from thinkact.engine.inbox import Inboxes, clear_read
+from thinkact.engine.inbox import Inboxes, clear_read, letters_for
 from thinkact.engine.log import (
     Claim,
     Log,
     ThreadStore,
-    check_current,
     outwait_if_cancelled,
 )
 from thinkact.engine.loop import after_turn, drive
@@ -99,25 +98,27 @@ async def _opened(
     settings: Settings, store: ThreadStore, request: RunRequest, caller: RunCaller
 ) -> AsyncIterator[Run]:
     """A run that is its thread's only writer. An error from inside is given the thread."""
-    thread, claim, saved = resolve_thread(request), None, 0
+    thread, claim, saved, letters = resolve_thread(request), None, 0, list[ev.Incoming]()
     log: Log | None = None
     try:
         async with AsyncExitStack() as stack:
             await _become_sole_run_of(thread)
             stack.callback(_running.pop, id(thread))
             if _is_journalled(store, request, thread):
-                claim, thread, saved = await _claim(stack, store, request, thread)
+                claim, thread, saved, letters = await _claim(stack, store, request, thread)
             if request.user is not None and not (thread.user or state_of(thread).events):
                 check_name(request.user, "user")
                 state_of(thread).user = request.user
             check_user(thread, request.user)
             log = Log(thread, caller, store, claim, saved)
-            log.clock = settings.clock
+            log.clock, log.first_letters = settings.clock, letters
             run = Run(settings, state_of(thread), log, request.deps)
             if claim:
                 claim.run = run
                 await stack.enter_async_context(claim.until_lost())
             yield run
+            if claim:
+                await claim.snapshot(thread)
     except ThinkactError as error:
         given = request.thread if isinstance(request.thread, Thread) else None
         error.thread = log.thread if log else given
@@ -134,24 +135,27 @@ def _is_journalled(store: ThreadStore, request: RunRequest, thread: Thread) -> b
 
 async def _claim(
     stack: AsyncExitStack, store: ThreadStore, request: RunRequest, thread: Thread
-) -> tuple[Claim, Thread, int]:
-    """Claim and load a thread. Also gives how many of its events the journal has."""
+) -> tuple[Claim, Thread, int, list[ev.Incoming]]:
+    """Claim and load a thread. Also gives how many of its events the journal has, and its inbox."""
 
-    def load(stored: tuple[Head, list[str]] | None) -> tuple[Thread, int] | str:
-        user = request.user
-        if user and request.thread == thread.id and (stored is None or stored[0].user != user):
+    def load() -> tuple[Thread, int, list[ev.Incoming]] | str:
+        user, about = request.user, [request.request_id, *(request.decisions or ())]
+        if thread is request.thread:
+            head, saved = store.compare(thread)
+            if head:
+                check_user(thread, head.user, fixed=True)
+            state_of(thread).load_for(about)
+            return thread, saved, letters_for(thread, store.journal) if thread.log else []
+        is_new = request.thread is None and not request.request_id  # its id was made just now
+        stored = None if is_new else store.open(thread.id, about)
+        if user and request.thread == thread.id and (stored is None or stored.user != user):
             # A server has a user's thread under this id if another user took its name first.
             scoped = scoped_id(user, thread.id)
             if head_in(store.journal, scoped):
                 return scoped
         if stored is None:
-            return thread, 0
-        head, records = stored
-        if thread is not request.thread:
-            return store.load(head, records), len(records)
-        check_user(thread, head.user, fixed=True)
-        check_current(thread, records)
-        return thread, len(records)
+            return thread, 0, []
+        return stored, len(stored.log), letters_for(stored, store.journal)
 
     claim = Claim(store, thread.id)
     stack.push_async_callback(claim.release)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -13,7 +14,7 @@ from thinkact.core.files import pack, unpack
 from thinkact.core.journal import Journal
 from thinkact.core.messages import Json
 from thinkact.core.state import State
-from thinkact.core.thread import Thread
+from thinkact.core.thread import Thread, state_of
 from thinkact.journal.entries import Entries, JournalEntry
 
 if TYPE_CHECKING:
@@ -66,13 +67,23 @@ class Inboxes:
         return self._entries.list()
 
 
-async def unread(run: Run) -> list[ev.Incoming]:
-    """The messages that wait for this run's thread, and that it does not have yet."""
+def letters_for(thread: Thread, journal: Journal) -> list[ev.Incoming]:
+    """What is in a thread's inbox. This blocks, so that `thread.has` need not."""
+    events = Inboxes(journal).read(thread.id, thread.user)
+    state_of(thread).load_for(event.request_id for event in events)
+    return events
+
+
+async def unread(run: Run, events: list[ev.Incoming] | None = None) -> list[ev.Incoming]:
+    """The messages that wait for this run's thread, and that it does not have yet.
+
+    `events` is what the inbox holds, if it has just been read.
+    """
     log, thread = run.log, run.log.thread
     if not log.journalled:
         return []
-    store = log.store
-    events = await store.call(lambda: Inboxes(store.journal).read(thread.id, thread.user))
+    if events is None:
+        events = await log.store.call(lambda: letters_for(thread, log.store.journal))
     log.letters.update(event.request_id for event in events)
     return [event for event in events if not thread.has(event.request_id)]
 
@@ -85,10 +96,24 @@ async def clear_read(run: Run) -> None:
         await log.store.call(lambda: Inboxes(log.store.journal).clear(thread.id, taken))
 
 
-async def take_news(run: Run) -> None:
+async def take_news(run: Run, events: list[ev.Incoming] | None = None) -> None:
     """Steer the turn with what has come, unless a guard is ending it: that starts the next."""
     if not run.state.top.turn.refusal:
-        steer(run, await unread(run))
+        steer(run, await unread(run, events))
+
+
+async def commit_and_take_news(run: Run) -> None:
+    """Both in one trip to the journal's thread, unless listeners could take time in between."""
+    log, read = run.log, None
+
+    def read_too() -> None:
+        nonlocal read
+        with suppress(Exception):  # it must not fail the write, and is then tried by itself
+            read = letters_for(log.thread, log.store.journal)
+
+    await log.save(None if log.may_linger else read_too)
+    await log.commit()
+    await take_news(run, read)
 
 
 def steer(run: Run, events: Sequence[ev.Incoming]) -> None:

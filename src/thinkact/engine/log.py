@@ -7,7 +7,8 @@ import logging
 import threading
 import time
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -16,13 +17,15 @@ from typing import Any, Generic, TypeVar, cast
 from thinkact.core import codec
 from thinkact.core.concurrency import PerProcess
 from thinkact.core.errors import StaleThread, StorageError, ThinkactError, ThreadBusy
-from thinkact.core.events import CallFinished, CallStarted, Event, Sent, StoredEvent
+from thinkact.core.events import CallFinished, CallStarted, Event, Incoming, Sent, StoredEvent
 from thinkact.core.journal import Head, Journal, lost
 from thinkact.core.messages import new_id
+from thinkact.core.past import Past
 from thinkact.core.secrets import hide_secrets
-from thinkact.core.thread import Thread, load_thread, read_record, state_of
+from thinkact.core.thread import Thread, check_name, load_thread, read_record, state_of
 from thinkact.engine.callers import RunCaller
 from thinkact.journal.files import Contents, StoredFiles, encode
+from thinkact.journal.snapshots import Snapshots, is_due
 
 Listener = Callable[[Event], Any]
 
@@ -59,6 +62,8 @@ class Log:
         self.journalled = claim is not None
         self.letters: set[str | None] = set()
         """The ids of the messages that this run has seen in the thread's inbox."""
+        self.first_letters: list[Incoming] = []
+        """What the inbox held when the thread was claimed."""
         self._state = state_of(thread)
         self.has_listeners = caller.streaming
         """Whether anyone receives events. If not, deltas are never made."""
@@ -75,6 +80,11 @@ class Log:
         self._announcing = asyncio.Lock()
         self._announcers: set[asyncio.Task[None]] = set()
         self._listeners: dict[str, Sequence[Listener]] = {}
+
+    @property
+    def may_linger(self) -> bool:
+        """Whether telling of an event can take any time, as it waits for the user's code."""
+        return bool(self._listeners) or self.caller.streaming
 
     def listen(self, thread_id: str, listeners: Sequence[Listener]) -> None:
         """Add listeners for the events of that thread and of its sub-agents."""
@@ -113,15 +123,18 @@ class Log:
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         task.add_done_callback(self._announcers.discard)
 
-    async def save(self) -> None:
-        """Return once all that was recorded is durable. Calls that wait together share a write."""
+    async def save(self, then: Callable[[], None] | None = None) -> None:
+        """Return once all that was recorded is durable. Calls that wait together share a write.
+
+        If this begins a write, `then` runs after it, in the same trip to the journal's thread.
+        """
         wanted = len(self._state.events)
         if self._claim is None:
             self._saved = wanted
             return
         while self._saved < wanted and not self.failure:
             if self._saving is None:
-                writing = self._claim.append(self.thread, self._saved)
+                writing = self._claim.append(self.thread, self._saved, then)
                 self._saving = (writing, len(self._state.events))
             writing, end = saving = self._saving
             try:
@@ -185,12 +198,9 @@ def head_of(thread: Thread) -> Head:
     return Head(thread.id, thread.user, thread.status, time.time(), codec.dumps(summary))
 
 
-def check_current(thread: Thread, records: list[str]) -> None:
-    """Refuse a copy of a thread that is behind the journal or apart from it. Ahead is fine."""
-    if not records:
-        return
-    last = len(records) - 1
-    pair = [read_record(records[last], thread.id, last), *state_of(thread).events[last : last + 1]]
+def _check_current(thread: Thread, last: int, record: str) -> None:
+    """Refuse a copy of a thread that lacks the journal's last record. Ahead is fine."""
+    pair = [read_record(record, thread.id, last), *thread.log[last : last + 1]]
     # Pictures are left out, as a record only names them.
     stored, *own = [
         codec.dumps({"images": 0} | codec.to_portable(e, thread.id) | {"images": 0}) for e in pair
@@ -224,6 +234,8 @@ class _Local:
         self.workers = ThreadPoolExecutor(WORKERS, "thinkact-journal")
         self.claims: dict[str, Claim] = {}
         self.renewer: threading.Thread | None = None
+        self.pasts: weakref.WeakKeyDictionary[Past, str] = weakref.WeakKeyDictionary()
+        """What copies of threads have left in the journal, with the threads' ids."""
         self.lock = threading.Lock()
 
 
@@ -239,6 +251,7 @@ class ThreadStore:
         self.journal = journal
         self.in_memory = in_memory
         self.user_configured = user_configured
+        self.snapshots = Snapshots(journal)
         self._local = PerProcess(_Local)
 
     def writing(
@@ -264,8 +277,76 @@ class ThreadStore:
         """The events in a thread's records from `start` on. This may read the journal."""
         return StoredFiles(self.journal, head.user).decode(records, head.id, start)
 
-    def load(self, head: Head, records: Sequence[str]) -> Thread:
-        return load_thread(head.id, head.user, self.events_in(head, records))
+    def load(self, thread_id: str) -> Thread | None:
+        """The whole of a thread."""
+        stored = self.journal.read(thread_id)
+        return stored and load_thread(thread_id, stored[0].user, self.events_in(*stored))
+
+    def open(self, thread_id: str, about: Iterable[str | None] = ()) -> Thread | None:
+        """A thread whose old part, if it is long, is read only when someone asks for it.
+
+        Args:
+            about: Ids of requests and pauses. Whatever the thread has of them will be at hand.
+        """
+        if not (self.user_configured and (thread := self.snapshots.open(thread_id))):
+            return self.load(thread_id)
+        state, local = state_of(thread), self._local.get()
+        state.load_for(about)
+        with local.lock:
+            local.pasts[cast(Past, state.past)] = thread_id
+        return thread
+
+    async def aopen(self, thread_id: str, about: Iterable[str | None] = ()) -> Thread | None:
+        check_name(thread_id, "thread's name")
+        return await self.call(lambda: self.open(thread_id, about))
+
+    def keep_copies_whole(self, thread_id: str | None = None) -> None:
+        """Before a thread is deleted or the journal closed, read what copies have left there."""
+        local = self._local.get()
+        with local.lock:
+            pasts = [past for past, name in local.pasts.items() if thread_id in (None, name)]
+        for past in pasts:
+            with suppress(StorageError):  # whoever asks for it will be told
+                past.keep()
+
+    def close(self) -> None:
+        self.keep_copies_whole()
+        self.journal.close()
+
+    def compare(self, thread: Thread) -> tuple[Head | None, int]:
+        """A thread's head, and how many of this copy's events the journal has.
+
+        Raises `StaleThread` if the copy is behind the journal or apart from it.
+        """
+        start = max(len(thread.log) - 1, 0)
+        head, records = self.journal.read(thread.id, start) or (None, [])
+        if not records:  # the copy is ahead, and all that it has may have to be written
+            if past := state_of(thread).past:
+                past.load()
+            start = 0
+            if head:
+                head, records = self.journal.read(thread.id) or (None, [])
+        if records and head and head.user == thread.user:
+            _check_current(thread, start + len(records) - 1, records[-1])
+        return head, start + len(records)
+
+    def snapshotting(self, thread: Thread, token: str) -> Callable[[], None] | None:
+        """The work that saves a snapshot of a saved thread, if one is due. It never fails."""
+        state, length = state_of(thread), len(thread.log)
+        if not (self.user_configured and is_due(state)):
+            return None
+        state.snapshotted = state.summarised
+
+        def holds_claim() -> bool:
+            return not self.journal.renew({thread.id: token}, CLAIM_SECONDS)
+
+        def save() -> None:
+            try:
+                self.snapshots.save(state, length, holds_claim)
+            except Exception as error:
+                log_failure(logging.WARNING, f"Could not snapshot thread {thread.id!r}", error)
+
+        return save
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         with suppress(RuntimeError):  # the interpreter is exiting, and starts no more threads
@@ -374,15 +455,15 @@ class Claim:
         with suppress(RuntimeError):  # the loop has closed
             self.loop.call_soon_threadsafe(callback)
 
-    async def take(self, load: Callable[[tuple[Head, list[str]] | None], T]) -> T:
-        """Claim the thread, then give what the journal has of it to `load`."""
+    async def take(self, load: Callable[[], T]) -> T:
+        """Claim the thread, then call `load`."""
         journal = self._store.journal
 
         def claim_and_read() -> T:
             journal.claim(self.thread_id, self.token, CLAIM_SECONDS)
             self._taken = True
             self._store.hold(self)
-            return load(journal.read(self.thread_id))
+            return load()
 
         holder = self._store.holder(self.thread_id)  # read first: it may leave while we ask
         try:
@@ -392,14 +473,27 @@ class Claim:
                 raise
         return await self._start(claim_and_read).result()
 
-    def append(self, thread: Thread, start: int) -> JournalOperation[None]:
+    def append(
+        self, thread: Thread, start: int, then: Callable[[], None] | None
+    ) -> JournalOperation[None]:
         head = None
         # Whatever the head holds follows from these, and most appends change none of them.
         waiting = [item.id for item in thread.pending]
         state = waiting, thread.status, thread.failure, thread.under_way, thread.human and start
         if state != self._head:
             self._head, head = state, head_of(thread)
-        return self._start(self._store.writing(thread, self.token, start, head))
+        write = self._store.writing(thread, self.token, start, head)
+
+        def work() -> None:
+            write()
+            if then:
+                then()
+
+        return self._start(work)
+
+    async def snapshot(self, thread: Thread) -> None:
+        if work := self._store.snapshotting(thread, self.token):
+            await self._start(work).result()
 
     def lose(self) -> None:
         """Stop the run, which can record nothing more. Any thread may call this."""

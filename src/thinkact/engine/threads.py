@@ -20,8 +20,8 @@ from thinkact.core.messages import new_id
 from thinkact.core.state import Status
 from thinkact.core.thread import Thread, check_name, state_of
 from thinkact.engine.inbox import Inboxes, in_turn
-from thinkact.engine.log import CLAIM_SECONDS, ThreadStore, check_current, head_of
-from thinkact.journal.deleting import delete_thread, erase_entries, has_reminder
+from thinkact.engine.log import CLAIM_SECONDS, ThreadStore, head_of
+from thinkact.journal.deleting import delete_thread, erase_entries, has_notices, has_reminder
 from thinkact.journal.files import drop_orphans
 
 
@@ -120,8 +120,7 @@ class Threads:
     def get(self, thread_id: str) -> Thread | None:
         """The thread as it stands now, even while it runs; `None` if there is none."""
         check_name(thread_id, "thread's name")
-        stored = self._journal.read(thread_id)
-        return stored and self.store.load(*stored)
+        return self.store.load(thread_id)
 
     def info(self, thread_id: str) -> ThreadInfo | None:
         """A thread's user, status and pending calls, without reading its events."""
@@ -179,17 +178,18 @@ class Threads:
     def add(self, thread: Thread) -> None:
         """Save a fork or an imported thread without running it. Doing so twice adds nothing."""
         with self._claimed(thread.id) as token:
-            head, records = self._journal.read(thread.id) or (None, [])
-            check_current(thread, records)
+            head, saved = self.store.compare(thread)
             if head and head.user != thread.user:
                 raise UsageError(f"Another user has a thread named {thread.id!r}. Add a fork.")
-            self._save(thread, token, len(records))
+            self._save(thread, token, saved)
+            if snapshot := self.store.snapshotting(thread, token):
+                snapshot()
 
     def rename(self, thread_id: str, title: str) -> bool:
         """Give a thread a title. Returns whether it exists."""
         check_name(title := " ".join(str(title).split()), "title")
         with self._claimed(thread_id) as token:
-            if thread := self.get(thread_id):
+            if thread := self.store.open(thread_id):
                 state_of(thread).append(Labelled(title, thread_id=thread_id))
                 self._save(thread, token, len(state_of(thread).events) - 1)
             return thread is not None
@@ -199,12 +199,10 @@ class Threads:
         with self._claimed(thread_id, force=True) as token:
             if running := self.store.holder(thread_id):
                 running.lose()
-            thread = self.get(thread_id)
-            if thread is None:
+            thread = self.store.open(thread_id)
+            if thread is None or not _is_under_way(thread):
                 return False
-            if not _is_under_way(thread):
-                return False
-            state, saved = state_of(thread), len(thread.events)
+            state, saved = state_of(thread), len(thread.log)
             # A message that stayed unread would start the run again.
             for letter in Inboxes(self._journal).read(thread_id, thread.user):
                 if not thread.has(letter.request_id):
@@ -216,7 +214,7 @@ class Threads:
     def fail(self, thread_id: str, error: str, message: str = "") -> bool:
         """Record that nobody will finish a thread. Returns whether it was unfinished."""
         with self._claimed(thread_id) as token:
-            thread = self.get(thread_id)
+            thread = self.store.open(thread_id)
             if thread is None or thread.status != "unfinished":
                 return False
             state_of(thread).append(Failed(error, message, thread_id=thread_id))
@@ -226,30 +224,38 @@ class Threads:
     def delete(self, thread_id: str) -> bool:
         """Remove a thread, and return whether there was one. A running one raises `ThreadBusy`."""
         with self._claimed(thread_id) as token:
+            self.store.keep_copies_whole(thread_id)
             return self._delete(thread_id, token)
 
     def _delete(self, thread_id: str, token: str) -> bool:
         return delete_thread(self._journal, thread_id, token, stored=self.store.user_configured)
 
-    def prune(self, before: When, *, dry_run: bool = False) -> ThreadInfos:
+    def prune(
+        self, before: When, *, dry_run: bool = False, agent: str | None = None
+    ) -> ThreadInfos:
         """Delete the threads that have been at rest since before that time, and return them.
 
-        One stays if it waits, has work to do, is with a person, or has a reminder to come.
+        One stays if it waits, has work to do, is with a person, or has a reminder or a notice to
+        send. With `agent`, so does one that is not that agent's.
         """
         pruned = []
         for info in self.list(before=before):
             if (
-                info.pending
+                agent not in (None, info.agent)
+                or info.pending
                 or info.under_way
                 or info.human
                 or has_reminder(self._journal, info.user, info.id)
             ):
                 continue
             with suppress(ThreadBusy), self._claimed(info.id) as token:
+                if has_notices(self._journal, info.id):
+                    continue
                 if self.info(info.id) == info and (dry_run or self._delete(info.id, token)):
                     pruned.append(info)
         if not dry_run:  # a newer file's thread may be about to be saved
             drop_orphans(self._journal, min(_seconds(before), time.time() - 3600))
+            self.store.snapshots.drop_orphans()
             wipe_deleted(self._journal)
         return pruned
 
@@ -290,8 +296,10 @@ class Threads:
         work = partial(self.list, status=status, user=user, limit=limit, since=since, before=before)
         return await self.store.call(work)
 
-    async def aprune(self, before: When, *, dry_run: bool = False) -> ThreadInfos:
-        return await self.store.call(lambda: self.prune(before, dry_run=dry_run))
+    async def aprune(
+        self, before: When, *, dry_run: bool = False, agent: str | None = None
+    ) -> ThreadInfos:
+        return await self.store.call(lambda: self.prune(before, dry_run=dry_run, agent=agent))
 
     async def aadd(self, thread: Thread) -> None:
         await self.store.call(lambda: self.add(thread))

@@ -14,7 +14,7 @@ from thinkact.journal.entries import PREFIX, Entries
 Outcome = Literal["new", "extended", "unchanged", "diverged", "busy"]
 
 CLAIM_SECONDS = 60.0
-_MADE_AFRESH = {"budget", "runner"}
+_MADE_AFRESH = {"budget", "runner", "snapshot"}
 """The kinds of entry that the target works out for itself."""
 
 

@@ -8,6 +8,7 @@ from thinkact.journal.entries import PREFIX, Entries
 from thinkact.journal.files import StoredFiles
 from thinkact.journal.ledger import Ledger
 from thinkact.journal.reminders import ReminderBook
+from thinkact.journal.snapshots import Snapshots
 
 
 def delete_thread(journal: Journal, thread_id: str, token: str, *, stored: bool) -> bool:
@@ -23,19 +24,24 @@ def delete_thread(journal: Journal, thread_id: str, token: str, *, stored: bool)
             records = (journal.read(thread_id) or (None, []))[1]
         except StorageError:  # it is damaged, and a prune will find its files
             records = []
+    Snapshots(journal).remove(thread_id)  # first, so that no crash leaves it behind
     journal.delete(thread_id, token)
     if head is None:
         return False
     StoredFiles(journal, head.user).release(thread_id, records)
     ReminderBook(journal).forget(head.user, thread_id)
-    for entries in (Entries(journal, "inbox"), Entries(journal, "watch")):
-        if entries.get(thread_id):
-            entries.remove(thread_id)
+    for kind in ("inbox", "watch"):
+        Entries(journal, kind).remove(thread_id)
     return True
 
 
 def has_reminder(journal: Journal, user: str | None, thread_id: str) -> bool:
     return any(each.thread == thread_id for each in ReminderBook(journal).of(user, thread_id))
+
+
+def has_notices(journal: Journal, thread_id: str) -> bool:
+    """Whether a runner has yet to send a thread's notices, or to look for them."""
+    return Entries(journal, "watch").get(thread_id) is not None
 
 
 def erase_entries(journal: Journal, user: str) -> None:

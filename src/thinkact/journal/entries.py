@@ -99,7 +99,10 @@ class Entries:
         return b"".join(base64.b64decode(json.loads(each).get("body", "")) for each in stored[1])
 
     def remove(self, key: str) -> None:
-        self.update(key, lambda _: None)
+        """Remove an entry if there is one, even a damaged one."""
+        if head_in(self.journal, entry_id := self._id(key)):
+            with self._claimed(entry_id, CLAIM_SECONDS) as token:
+                self.journal.delete(entry_id, token)
 
     def _id(self, key: str) -> str:
         digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:32]

@@ -18,12 +18,14 @@ from typing import Any
 from thinkact.core import codec
 from thinkact.core.errors import StorageError
 from thinkact.core.events import StoredEvent
+from thinkact.core.files import File
 from thinkact.core.journal import Journal, head_in
 from thinkact.core.messages import Image, Json
 from thinkact.core.thread import read_record
 from thinkact.journal.entries import Entries
 
 KIND = "file"
+_PICTURES = '"pictures":'
 
 Contents = dict[str, Callable[[], bytes]]
 """For each digest, a function that gives the bytes."""
@@ -80,11 +82,22 @@ class StoredFiles:
         for position, record in enumerate(records, start):
             event: Any = read_record(record, thread_id, position)
             if isinstance(record, str) and hasattr(event, "images"):
-                for file in getattr(event, "files", ()):
-                    file.load_with(partial(self._read, file.digest))
-                if '"pictures":' in record and (pictures := json.loads(record).get("pictures")):
+                self.attach(getattr(event, "files", ()))
+                if _PICTURES in record and (pictures := json.loads(record).get("pictures")):
                     event = replace(event, images=tuple(map(self._picture, pictures)))
             yield event
+
+    def attach(self, files: Iterable[File]) -> None:
+        """Have the files read their bytes from here."""
+        for file in files:
+            file.load_with(partial(self._read, file.digest))
+
+    def with_pictures(self, records: Iterable[str], thread_id: str) -> list[str | StoredEvent]:
+        """The records, those with pictures as events, so that `decode` needs no journal."""
+        return [
+            next(self.decode([record], thread_id, position)) if _PICTURES in record else record
+            for position, record in enumerate(records)
+        ]
 
     def _picture(self, saved: Json) -> Image:
         data = self._read(saved["digest"]) if "digest" in saved else b""
