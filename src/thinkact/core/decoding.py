@@ -2,20 +2,46 @@
 
 from __future__ import annotations
 
-import math
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from itertools import islice
 from typing import NamedTuple
 
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
-_LONG_ASCII = re.compile(rb"[\x01-\x7f]{66,}")
-_KEPT = 32  # bytes at each end of such a stretch
+# Unicode, and what Windows saves in each language.
+_ENCODINGS = ["utf-8", "utf-16", "gb18030", "big5", "cp932", "cp949", "cp874"]
+_ENCODINGS += [f"cp{number}" for number in range(1250, 1258)]
+# These multiply the library's scores. In a few bytes Chinese can pass for Korean, Spanish for
+# Czech and a £ for Thai, and the first of each pair is the likelier.
+_WEIGHTS = {"gb18030": 2.5, "cp1252": 1.3, "cp1257": 0.7, "cp874": 0.5}
+_NOISE = 0.01  # a score that bytes in no language reach
+_CLEAR_LEAD = 1.5  # times the score of the next reading
+
+_LONE_LETTER = re.compile(rb"(?<![0-\xff])[\xe0-\xff](?![0-\xff])")
+_WORD = re.compile(rb"[\x80-\xff][0-\xff]*")  # no character goes on past a byte below "0"
+_MOST_WORDS = 20_000
+_CONTROLS = bytes.maketrans(bytes([*range(9), *range(14, 32)]), b" " * 27)
+
+
+class Encoding(NamedTuple):
+    name: str
+    """Python's name for it, such as `utf_8`, `gb18030` (which includes GBK) or `cp1252`."""
+    is_sure: bool = True
+    """False if the bytes fit no encoding, or read otherwise in one that is nearly as likely."""
+
+    def text(self, data: bytes) -> str:
+        return data.decode(self.name, "replace").removeprefix("\ufeff")
+
+    @property
+    def doubt(self) -> str:
+        """What to tell the text's reader, or "" if the encoding is sure."""
+        said = f"The encoding is unclear, and was taken for {self.name}."
+        return "" if self.is_sure else f"{said} If words look wrong, save the file as UTF-8."
 
 
 class Decoded(NamedTuple):
     text: str
     """Without a byte-order mark. Line ends are as they were."""
     encoding: str
-    """Python's name for it: `utf_8`, `utf_16`, `gb18030` (which includes GBK) or `cp1252`."""
 
 
 def decode(data: bytes) -> Decoded:
@@ -24,24 +50,43 @@ def decode(data: bytes) -> Decoded:
     This never fails: where no encoding fits, the bytes that are not UTF-8 become U+FFFD.
     Binary data usually comes back with NUL characters in it.
     """
-    from charset_normalizer import from_bytes
+    encoding = find_encoding(data)
+    return Decoded(encoding.text(data), encoding.name)
 
-    matches = from_bytes(
-        _LONG_ASCII.sub(_ends, data),
-        cp_isolation=_ENCODINGS,
-        threshold=math.inf,  # or text full of symbols is dropped, even when it is valid UTF-8
-        preemptive_behaviour=False,  # a `coding:` line is often left over from before a conversion
+
+def find_encoding(data: bytes) -> Encoding:
+    if not (sample := _sample(data)):
+        return Encoding("utf_8")
+    from chardet import detect_all
+
+    found = detect_all(
+        _LONE_LETTER.sub(b"\xa0", sample),  # or the French word à counts as a Russian one
+        ignore_threshold=True,
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+        no_match_encoding=None,
     )
-    fitting = [match.encoding for match in matches]  # the likeliest first
-    # The library can rank GBK above a short text of valid UTF-8, and no argument prevents that.
-    encoding = fitting[0] if fitting and "utf_8" not in fitting else "utf_8"
-    return Decoded(data.decode(encoding, "replace").removeprefix("\ufeff"), encoding)
+    scores = {e: f["confidence"] * _WEIGHTS.get(e, 1) for f in found if (e := f["encoding"])}
+    # Signs such as £ and ° are in no language, and nor is damaged UTF-8.
+    default = "utf-8" if "\ufffd" in sample.decode("cp1252", "replace") else "cp1252"
+    scores[default] = max(scores.get(default, 0), _NOISE)
+    best = max(scores, key=scores.__getitem__)
+    close = (name for name, score in scores.items() if score * _CLEAR_LEAD >= scores[best])
+    is_clear = len({sample.decode(name, "replace") for name in close}) == 1
+    is_text = scores[best] > _NOISE or not re.search(rb"[\x80-\xff]{2}", sample)
+    return Encoding(best.replace("-", "_"), is_clear and is_text)
 
 
-def _ends(stretch: re.Match[bytes]) -> bytes:
-    """Shorten a stretch of ASCII, by an even number of bytes so that UTF-16 stays aligned.
+def _sample(data: bytes) -> bytes:
+    """The words that are not ASCII, each once and with the byte on either side of it.
 
-    The library scores an encoding by the share of the text that looks wrong. In a long program
-    one Chinese comment is too small a share to count, whatever `steps` and `chunk_size` are.
+    Given a whole file, the library misses one Chinese comment in a long program, and does not
+    take a column of 男 and 女 for Chinese, as it expects more variety in so much text.
     """
-    return stretch[0][:_KEPT] + stretch[0][-_KEPT - len(stretch[0]) % 2 :]
+    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        return data[:2]
+    words = islice(_WORD.finditer(data), _MOST_WORDS)
+    pieces = dict.fromkeys(data[max(word.start() - 1, 0) : word.end() + 1] for word in words)
+    sample = b"".join(pieces).translate(_CONTROLS)
+    # Without the space, the end of "café" would be taken for UTF-8 that was cut short.
+    return sample + b" " if sample and sample[-2:-1].isascii() else sample

@@ -42,7 +42,7 @@ class Document:
 
     parts: tuple[Part, ...]
     gaps: str = ""
-    """What is missing from `parts`, in a sentence: scanned pages, or the end of a long sheet."""
+    """What is missing or in doubt: scanned pages, the end of a long sheet, or the encoding."""
 
     @property
     def text(self) -> str:

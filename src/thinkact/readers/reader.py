@@ -6,7 +6,7 @@ import re
 from pathlib import PurePath
 
 from thinkact.core.concurrency import in_new_thread
-from thinkact.core.decoding import decode
+from thinkact.core.decoding import find_encoding
 from thinkact.readers.children import parse
 from thinkact.readers.document import MAX_BYTES, MAX_SECONDS, Document, Part, Sheet, UnreadableFile
 
@@ -34,7 +34,8 @@ def read(data: bytes, name: str, *, timeout: float = MAX_SECONDS) -> Document:
         parts, gaps = parse(f"{_PARSERS}:document", data, name, timeout=timeout)
         return Document(tuple(Part(*part) for part in parts), gaps)
     suffix = PurePath(name).suffix.lower()
-    text = decode(data).text
+    encoding = find_encoding(data)
+    text = encoding.text(data)
     if text.startswith("{\\rtf"):
         raise UnreadableFile(f"{name} is in Rich Text Format. Save it as docx or PDF.")
     # Many systems export a web page and call it a workbook or a Word file.
@@ -46,7 +47,7 @@ def read(data: bytes, name: str, *, timeout: float = MAX_SECONDS) -> Document:
         raise UnreadableFile(f"{name} is {cause}.")
     if is_binary:
         raise UnreadableFile(f"{name} is not text, a PDF, or a Word, PowerPoint or Excel file.")
-    return Document((Part(text.replace("\r\n", "\n").replace("\r", "\n")),))
+    return Document((Part(text.replace("\r\n", "\n").replace("\r", "\n")),), encoding.doubt)
 
 
 async def aread(data: bytes, name: str, *, timeout: float = MAX_SECONDS) -> Document:

@@ -53,7 +53,8 @@ class TextFile:
     @classmethod
     def load(cls, data: bytes, keys: KnownKeys, placeholders: Placeholders) -> TextFile | None:
         """None if the data is not text, or could not be written back byte for byte."""
-        if encoding := encoding_of(io.BytesIO(data)):
+        if found := encoding_of(io.BytesIO(data)):
+            encoding = found.name
             with suppress(UnicodeError):
                 raw = data.decode(encoding, "surrogateescape")
                 if raw.encode(encoding, "surrogateescape") == data:

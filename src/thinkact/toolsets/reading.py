@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TextIO
 
-from thinkact.core.decoding import decode
+from thinkact.core.decoding import Encoding, find_encoding
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import estimate_tokens, start_of
 from thinkact.toolsets.support import isolated
@@ -70,34 +70,30 @@ class TextPage(NamedTuple):
     """How many come up to its end, or `END` if the file ends there."""
 
 
-def encoding_of(file: BinaryIO) -> str | None:
-    """The codec that reads and writes the file, byte order included. None if it is binary."""
+class _OpenText(io.TextIOWrapper):
+    doubt = ""
+    """What to tell its reader about its encoding."""
+
+
+def encoding_of(file: BinaryIO) -> Encoding | None:
+    """What reads and writes the file, byte order included. None if it is binary."""
     head = file.read(_SNIFFED)
-    if b"\0" in head and head[:2] not in _UTF_16:
-        return None
+    if head[:2] in _UTF_16:
+        wide = Encoding(_UTF_16[head[:2]])
+        return None if "\0" in wide.text(head) else wide
     file.seek(0)
-    if not (sample := _sample(file)):
-        return "utf_8"
-    text, encoding = decode(sample)
-    if head[:2] in _UTF_16 and "\0" in text[:_SNIFFED]:
-        return None
-    return _UTF_16.get(head[:2], "utf_8") if encoding == "utf_16" else encoding
+    return None if b"\0" in head else find_encoding(_sample(file))
 
 
 def _sample(file: BinaryIO) -> bytes:
-    """The first megabyte or two that is not all ASCII, ending between two characters."""
+    """The first megabyte or two that is not all ASCII."""
     for _ in range(_SAMPLES_SKIPPED):
         if not (block := file.read(_SAMPLE)):
             break
         if not block.isascii():
-            more = file.read(_SAMPLE)
-            if len(more) < _SAMPLE:
-                return block + more
-            # No character goes on past a byte below "0", and UTF-16 needs an even length.
-            # Failing that, stop before a byte that would begin a character in UTF-8.
-            cuts = (cut for cut in range(2, _SAMPLE, 2) if more[cut - 1] < ord("0"))
-            leads = (cut for cut in range(4) if not 0x80 <= more[cut] < 0xC0)
-            return block + more[: next(cuts, 0) or next(leads, 0)]
+            sample = block + file.read(_SAMPLE)
+            # A character's first byte alone, at the cut, would look like a Western accent.
+            return sample[:-1] if sample[-2:-1].isascii() and file.read(1) else sample
     return b""
 
 
@@ -112,7 +108,8 @@ def open_text(workspace: Workspace, path: Path) -> TextIO:
                 "It is binary, or UTF-16 with no byte-order mark."
             )
         file.seek(0)
-        text = io.TextIOWrapper(file, encoding=encoding, errors="replace")
+        text = _OpenText(file, encoding=encoding.name, errors="replace")
+        text.doubt = encoding.doubt
         if text.read(1) != "\ufeff":
             text.seek(0)
     except BaseException:
@@ -181,6 +178,8 @@ def read_range(file: TextIO, lines: str, keys: KnownKeys, max_tokens: int) -> Te
         raise ToolError(f"The file ends at line {number}. To read it all, leave lines out.")
     if "\ufffd" in text:
         note = f"\n{DAMAGED}{note}"
+    elif isinstance(file, _OpenText) and file.doubt and not text.isascii():
+        note = f"\n[{file.doubt}]{note}"
     return TextPage(text + note, start, END if is_last else start + len(text))
 
 

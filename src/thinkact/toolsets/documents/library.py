@@ -34,7 +34,7 @@ SUFFIXES = (
 )
 _ENDINGS = tuple(f".{suffix}" for suffix in SUFFIXES.split())
 
-_READING = 2  # raise it when a file would give other passages or terms, and all are read again
+_READING = 3  # raise it when a file would give other passages or terms, and all are read again
 _FEW_FILES = 200  # so many are looked at before every search
 _FILES_A_SECOND = 200  # with more, the pause between two looks grows with their number
 _BATCH = 500  # writes in a transaction, so that no other process waits long
@@ -183,7 +183,7 @@ class Library:
             document = read(data, file)
             keys.look_above(real)
             found = list(passages(file, document, keys.hide))
-            problem = document.gaps and f"{file} was read in part. {document.gaps}"
+            problem = document.gaps and f"{file} may not be read in full. {document.gaps}"
         except ToolError as error:
             problem = str(error)
             # The disk failed or a library is missing. Neither is the file's fault, so try again.
