@@ -14,7 +14,7 @@ from PIL import Image
 
 from support import require
 from support.calling import finished
-from thinkact import Agent, Call, File, Thread
+from thinkact import Agent, Call, File, Guard, Refuse, Thread, mask_personal_data
 from thinkact.testing import ScriptedModel
 from thinkact.toolsets import SQL, Charts, Reports
 
@@ -166,6 +166,61 @@ def test_an_export_has_the_query_as_an_interceptor_let_it_run():
 
     (table,) = run(query(BY_REGION), export("csv"), interceptors=[north_only]).files
     assert rows_of(table) == [["region", "total"], ["North", "30"]]
+
+
+def test_guards_reach_every_row_of_an_export_and_all_of_a_report():
+    data = "n,phone\n" + "".join(f"{n},{13800138000 + n}\n" for n in range(1500))
+    calls = [query("SELECT * FROM sales"), export("csv"), report("Ask ann@example.com ![](query)")]
+    guards = [Guard(result=mask_personal_data, output=mask_personal_data)]
+    table, page = run(*calls, data=data, guards=guards).files
+    masked = mask_personal_data("13800138000")
+    assert rows_of(table)[1:] == [[str(n), masked] for n in range(1500)]
+    assert b"\n1499," in table.read()  # a number is still one, and so has no quotes
+    assert page.read().count(masked.encode()) == 1500
+    assert b"ann@" not in page.read()
+
+
+def test_a_chart_lacks_the_rows_that_a_guard_drops():
+    def without_south(text, context):
+        return "\n".join(line for line in text.split("\n") if "South" not in line)
+
+    calls = [query("SELECT * FROM sales"), chart()]
+    colours = areas(run(*calls, guards=[Guard(result=without_south)]).files[0])
+    assert BLUE in colours
+    assert ORANGE not in colours
+
+
+def test_a_guard_that_refuses_a_row_which_only_the_file_has_ends_the_turn():
+    def check(text, context):
+        if "South" in text:
+            raise Refuse("Not that.")
+
+    result = run(query(BY_REGION), export("csv"), guards=[Guard(result=check)])
+    assert (result.status, result.answer, list(result.files)) == ("refused", "Not that.", [])
+
+
+async def hide_north(call, context, proceed):
+    result = await proceed()
+    return result.replace("North", "***") if isinstance(result, str) else result
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        {"interceptors": [hide_north]},
+        {"guards": [Guard(result=lambda text, context: "Hidden." if "North" in text else None)]},
+    ],
+)
+def test_no_file_is_made_if_it_cannot_follow_what_was_hidden(hiding):
+    result = run(query(BY_REGION), export("csv"), **hiding)
+    assert not result.files
+    assert "cannot follow" in finished(result)[-1].output
+
+
+def test_a_reports_column_writes_all_its_numbers_alike():
+    sql = "SELECT 2026 y, 2600 n FROM sales UNION SELECT 2027, 3950.5"
+    page = BeautifulSoup(run(query(sql), report("![](query)")).files[0].read(), "html.parser")
+    assert [cell.text for cell in page("td")] == ["2026", "2,600.0", "2027", "3,950.5"]
 
 
 def test_one_toolset_serves_each_agent_from_its_own_databases(tmp_path):

@@ -11,8 +11,9 @@ import pytest
 
 from support.calling import call, finished
 from thinkact import Agent, Call, File, Guard, ToolError, mask_personal_data
+from thinkact.readers import read
 from thinkact.testing import ScriptedModel
-from thinkact.toolsets import SQL
+from thinkact.toolsets import SQL, Files
 
 CLEAN = "id,city,day,amount\n007,北京,2026-03-05,1200.5\n012,上海,2026-03-25,-30.25"
 
@@ -95,7 +96,35 @@ def test_a_column_gets_the_type_of_its_cells(table, cells, values):
 
 def test_a_number_is_a_date_only_under_a_date_heading(table):
     sql = table("order date,下单日期,candidate,sales to date\n46086,20260305,46086,46086")
-    assert sql.run_query("SELECT * FROM t").endswith("\n2026-03-05,2026-03-05,46086,46086")
+    assert sql.run_query("SELECT * FROM t").split("\n")[1] == "2026-03-05,2026-03-05,46086,46086"
+
+
+def test_numbers_that_may_be_days_are_named_and_never_used_as_dates_unread(table):
+    sql = table("sold,Day,pay,views\n46086,46086,46000,46086\n46106.5,46106,52000,7\n-,,,")
+    assert sql.run_query("SELECT max(day) d, sum(pay) p, sum(views) v FROM t") == (
+        "d,p,v\n2026-03-25,98000,46093"
+    )
+    assert "46086 can stand for 2026-03-05" in sql.run_query("SELECT min(sold) FROM t")
+    for wrong in ("strftime('%m', sold) FROM t", "1 FROM t WHERE \"sold\" >= '2026-03-10'"):
+        with pytest.raises(ToolError, match=r"read_as\(sold, 'date'\)"):
+            sql.run_query(f"SELECT {wrong}")
+    found = sql.run_query("SELECT read_as(sold, 'date') d FROM t")
+    assert found == "d\n2026-03-05\n2026-03-25 12:00:00\nNULL"
+
+
+def test_an_unclear_encoding_is_named_wherever_the_file_is_read(table, tmp_path):
+    data = "name,city\nJosé,Köln\n".encode() + b"Ren\xe9,Paris\n"  # two encodings in one file
+    assert "encoding is unclear" in table(data).run_query("SELECT * FROM t")
+    assert "encoding is unclear" in Files(tmp_path).read_file("t.csv")
+    assert "encoding is unclear" in read(data, "t.csv").gaps
+
+
+def test_a_result_guard_keeps_a_sheets_values_out_of_the_prompt(table):
+    model = ScriptedModel(["Done."])
+    guards = [Guard(result=mask_personal_data)]
+    Agent(model, tools=[table("name,phone\nAnn,13800138000")], guards=guards).run("Go.")
+    assert "phone INTEGER" in model.requests[0].system
+    assert "13800138000" not in model.requests[0].system
 
 
 def test_the_last_rows_of_a_long_file_count_as_much_as_the_first(table):

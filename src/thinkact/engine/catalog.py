@@ -77,9 +77,10 @@ class AgentTools:
         self.names = tuple(sorted(set(names)))
         """All that the agent itself can run, as a thread records it."""
 
-    @property
-    def instructions(self) -> Iterable[str]:
-        return dict.fromkeys(toolset.instructions for toolset in self.toolsets)
+    def instructions(self, *, guarded: bool) -> Iterable[str]:
+        return dict.fromkeys(
+            each.guarded_instructions if guarded else each.instructions for each in self.toolsets
+        )
 
     def having(self, hook: str) -> list[Toolset]:
         """The toolsets that have their own form of a hook."""

@@ -82,16 +82,18 @@ async def guarded_file(run: Run, checks: list[Check], file: File, language: Lang
     return file if name == file.name else File.from_bytes(file.read(), name, text=text)
 
 
+def refused_result(run: Run, event: ev.CallFinished, refusal: Refuse) -> ev.CallFinished:
+    note = say(run.state.turn.language, "turns.result_refused")
+    return replace(event, output=note, images=(), files=(), structured=False, refusal=str(refusal))
+
+
 async def guarded_result(run: Run, event: ev.CallFinished) -> ev.CallFinished:
     if not (checks := checks_of(run, "result")):
         return event
     try:
         text = await guarded(run, checks, event.output)
     except Refuse as refusal:
-        note = say(run.state.turn.language, "turns.result_refused")
-        return replace(
-            event, output=note, images=(), files=(), structured=False, refusal=str(refusal)
-        )
+        return refused_result(run, event, refusal)
     return event if text == event.output else replace(event, output=text, structured=False)
 
 

@@ -19,6 +19,7 @@ from thinkact.core.protocol import Brief, Dialect, Protocol
 from thinkact.core.thread import Thread, load_thread
 from thinkact.core.wording import say
 from thinkact.engine import tracing
+from thinkact.engine.guards import checks_of
 from thinkact.engine.history import Compact, mended
 from thinkact.engine.log import ThreadStore
 from thinkact.engine.run import ProtocolChoice, Run, Settings, bystander
@@ -161,7 +162,8 @@ class Prompt:
         recalled = turn.memory and self._shown(
             run.state.messages[turn.position - 1], turn.position - 1
         )
-        run.instructions = "\n\n".join(filter(None, [own, *settings.tools.instructions]))
+        added = settings.tools.instructions(guarded=bool(checks_of(run, "result")))
+        run.instructions = "\n\n".join(filter(None, [own, *added]))
         brief = Brief(
             instructions=run.instructions,
             tools=run.catalog.listed,

@@ -15,7 +15,7 @@ from typing import Any, cast
 
 from thinkact.core import events as ev
 from thinkact.core.concurrency import in_new_thread
-from thinkact.core.errors import OutcomeUnknown, ThinkactError, ToolError
+from thinkact.core.errors import OutcomeUnknown, Refuse, ThinkactError, ToolError
 from thinkact.core.events import Pending
 from thinkact.core.failures import may_have_acted
 from thinkact.core.messages import Call, Json, Outcome
@@ -33,11 +33,11 @@ from thinkact.core.state import Job, with_files
 from thinkact.core.wording import say
 from thinkact.engine import tracing
 from thinkact.engine.attachments import shortened, with_text
-from thinkact.engine.guards import checks_of, guarded_result
+from thinkact.engine.guards import Stage, checks_of, guarded, guarded_result, refused_result
 from thinkact.engine.inbox import take_news
 from thinkact.engine.log import log_failure
 from thinkact.engine.run import NestingTool, Notes, Parked, Run
-from thinkact.tools.context import ApprovalNeeded, Context
+from thinkact.tools.context import REWRITTEN, ApprovalNeeded, Context
 from thinkact.tools.tool import Tool
 
 logger = logging.getLogger("thinkact")
@@ -246,11 +246,23 @@ class Attempt:
         self._untrusted = self._tool.untrusted
         self._context = _UNREAD
         if needs_context:
-            more = {"show": outputs.show} if outputs else {}
+            more: dict[str, Any] = {"show": outputs.show} if outputs else {}
+            if run.settings.guards or run.parent:
+                more["guarded"] = self._guarded
             self._context = run.context(job, mark_untrusted=self._mark_untrusted, **more)
         self._language = run.state.turn.language
         self._entered = self._returned = False
         self._doubt: OutcomeUnknown | None = None
+        self._refusal: Refuse | None = None
+        self._text = ""
+        """What the tool returned, if that is text."""
+
+    async def _guarded(self, text: str, stage: Stage) -> str:
+        try:
+            return await guarded(self._run, checks_of(self._run, stage), text)
+        except Refuse as refusal:
+            self._refusal = refusal
+            raise
 
     def _mark_untrusted(self) -> None:
         self._untrusted = True
@@ -293,6 +305,9 @@ class Attempt:
             outcome = "unknown"
         seconds = round(time.monotonic() - started, 3)
         files = seen.files and tuple([shortened(await with_text(file)) for file in seen.files])
+        notes = dict(cast(Notes, self._context.notes).maps[0])
+        if notes and run.settings.interceptors and self._text not in seen.text:
+            notes[REWRITTEN] = True
         finished = ev.CallFinished(
             call,
             with_files(seen.text, files, self._language) if files else seen.text,
@@ -300,12 +315,14 @@ class Attempt:
             seen.images,
             seconds,
             seen.structured,
-            notes=dict(cast(Notes, self._context.notes).maps[0]) or None,
+            notes=notes or None,
             files=files,
             # A sub-agent's task, and so its answer, may carry what its parent has read.
             untrusted=self._untrusted or bool(self._job.child and run.state.top.untrusted),
             thread_id=run.state.id,
         )
+        if self._refusal:
+            return refused_result(run, finished, self._refusal)
         return await guarded_result(run, finished)
 
     def _unsure(self, cause: str) -> str:
@@ -386,6 +403,7 @@ class Attempt:
                 self._doubt = OutcomeUnknown(_describe(error) + "\n")
             raise
         self._returned, self._doubt = True, None
+        self._text = value if isinstance(value, str) else ""
         return value
 
     async def _enter(self, arguments: Json) -> Any:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import Any, Generic
+from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
@@ -21,6 +21,13 @@ from thinkact.core.protocol import Protocol
 from thinkact.core.thread import Thread
 
 Deps = TypeVar("Deps", default=Any)
+
+REWRITTEN = "thinkact.rewritten"
+"""A note that is added to a call's own, if an interceptor changed the text that the tool gave."""
+
+
+async def _unguarded(text: str, stage: str) -> str:
+    return text
 
 
 class ApprovalNeeded(BaseException):
@@ -62,6 +69,10 @@ class Context(Generic[Deps]):
     """Shows text to whoever watches the run, as an `Output` event, while a call goes on."""
     mark_untrusted: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
     """Says that this call's result may hold a stranger's text."""
+    guarded: Callable[[str, Literal["result", "output"]], Awaitable[str]] = field(
+        default=_unguarded, compare=False, repr=False
+    )
+    """In a call: text as the agent's result or output guards have it, to put in a file."""
     instructions: str = field(default="", compare=False, repr=False)
     """This agent's and its toolsets', once the run has asked the model."""
     may_ask_again: bool = False

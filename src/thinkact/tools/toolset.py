@@ -51,6 +51,11 @@ class Toolset:
         """Added to the system prompt, so it should not change between runs."""
         return ""
 
+    @property
+    def guarded_instructions(self) -> str:
+        """In their place if the agent has result guards, which do not see the system prompt."""
+        return self.instructions
+
     def tools(self) -> Sequence[Tool]:
         """The tools known when the agent is built: by default, the `@tool` methods."""
         return marked_methods(self)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import ToolError
 from thinkact.core.files import File
 from thinkact.core.messages import Language
@@ -29,14 +30,18 @@ class Charts(UsesQueries):
     """Draws the result of the agent's last SQL query, as a PNG file."""
 
     @tool(read_only=True, exclusive=True, timeout=180)
-    def draw_chart(
+    async def draw_chart(
         self,
         kind: Literal["bar", "line", "pie", "scatter"],
         title: str,
         context: Context[Any],
     ) -> File:
         """Draw the last query's result. Query first: a column of labels (x), then the numbers."""
-        result = self.queries.result(self.queries.last(context), context, MAX_CELLS)
+        result = await self.queries.result(self.queries.last(context), context, MAX_CELLS)
+        title = await context.guarded(title, "output")
+        return await in_new_thread(lambda: self._drawn(kind, title, result, context))
+
+    def _drawn(self, kind: str, title: str, result: QueryResult, context: Context[Any]) -> File:
         plot = arranged(kind, result, context.language)
         name = file_name(title, "chart", "png")
         request = json.dumps({"kind": kind, "title": clip(title, 150), **plot._asdict()}).encode()

@@ -6,6 +6,7 @@ import base64
 import math
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from html import escape
 from typing import Any
 from urllib.parse import quote, unquote
@@ -81,16 +82,24 @@ def table_cells(result: QueryResult) -> list[list[tuple[str, bool]]]:
     """The header and the rows: each cell's text, and whether it is set to the right."""
     columns = []
     for name, *values in zip(result.columns, *result.rows, strict=True):
-        right, places = any(map(is_number, values)), _places(values)
-        texts = (f"{v:,.{places}f}" if isinstance(v, float) else as_text(v) for v in values)
-        columns.append([(printable(text), right) for text in (name, *texts)])
+        numbers = list(filter(is_number, values))
+        # A column of integers may hold years or ids, so it gets no commas.
+        is_whole = all(type(n) is not float and not _scale(n) for n in numbers)
+        form = "f" if is_whole else f",.{_places(numbers)}f"
+        texts = (format(Decimal(str(v)), form) if is_number(v) else as_text(v) for v in values)
+        columns.append([(printable(text), bool(numbers)) for text in (name, *texts)])
     return list(map(list, zip(*columns, strict=True)))
 
 
-def _places(values: Sequence[Any]) -> int:
+def _scale(number: Any) -> int:
+    """The decimal places that the database gave a number, such as 2 for 5.00."""
+    return max(-int(number.as_tuple().exponent), 0) if isinstance(number, Decimal) else 0
+
+
+def _places(numbers: Sequence[Any]) -> int:
     """The decimal places of a column: all that it has, unless it goes on, as an average does."""
-    sizes = [abs(value) for value in values if isinstance(value, float) and is_number(value)]
-    for places in range(9):
+    sizes = [abs(float(number)) for number in numbers]
+    for places in range(min(max(map(_scale, numbers)), 2), 9):
         if all(math.isclose(round(size, places), size, rel_tol=1e-13) for size in sizes):
             return places
     return min(max(2, 2 - math.floor(math.log10(min(filter(None, sizes))))), 12)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any, Literal
 
+from markdown_it.tree import SyntaxTreeNode
+
+from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import ToolError, needs_extra
 from thinkact.core.events import CallFinished
 from thinkact.core.files import File
@@ -28,7 +31,7 @@ class Reports(UsesQueries):
     """Writes reports as HTML or docx, and exports the last SQL query's result as xlsx or CSV."""
 
     @tool(read_only=True, exclusive=True, timeout=180)
-    def write_report(
+    async def write_report(
         self,
         title: str,
         markdown: str,
@@ -44,19 +47,16 @@ class Reports(UsesQueries):
         too_long = say(language, "tables.report_too_long", most=MAX_MARKDOWN, files=MAX_PLACED)
         if len(markdown) > MAX_MARKDOWN:
             raise ToolError(too_long)
-        markdown, problems = check_citations(markdown, context) if self.cites else (markdown, [])
-        tree = parsed(title, markdown, [])
-        if not set(charts) & set(placed_names(tree)):
-            tree = parsed(title, markdown, charts)
+        title, markdown = [await context.guarded(text, "output") for text in (title, markdown)]
+        tree, problems = await in_new_thread(lambda: self._tree(title, markdown, charts, context))
         if len(names := placed_names(tree)) > MAX_PLACED:
             raise ToolError(too_long)
-        placed = {name: _find(name, context, self.queries) for name in dict.fromkeys(names)}
+        placed = {name: await _find(name, context, self.queries) for name in dict.fromkeys(names)}
         if format == "docx":
-            with needs_extra("reports", "A docx report"):
-                from thinkact.toolsets.reports.word import as_docx
-            data = as_docx(title, tree, placed)
+            data = await in_new_thread(lambda: _as_docx(title, tree, placed))
         else:
-            data = as_html(title, tree, placed, language).encode(errors="replace")
+            page = await in_new_thread(lambda: as_html(title, tree, placed, language))
+            data = page.encode(errors="replace")
         key = "tables.written_with" if placed else "tables.written"
         text = say(language, key, names=", ".join(placed))
         if problems:
@@ -64,7 +64,7 @@ class Reports(UsesQueries):
         return File.from_bytes(data, file_name(title, "report", format), text=text)
 
     @tool(read_only=True, exclusive=True, timeout=180)
-    def export_table(
+    async def export_table(
         self,
         name: str,
         context: Context[Any],
@@ -73,12 +73,31 @@ class Reports(UsesQueries):
         """Save all the rows of the last query's result as a spreadsheet. Query first."""
         query, language = self.queries.last(context), context.language
         suffix = "csv" if name.lower().endswith(".csv") else format
-        result = self.queries.result(query, context, MAX_EXPORTED)
-        data = as_csv_file(result) if suffix == "csv" else as_xlsx_file(result, language)
+        name = await context.guarded(name, "output")
+        result = await self.queries.result(query, context, MAX_EXPORTED)
+        data = await in_new_thread(
+            lambda: as_csv_file(result) if suffix == "csv" else as_xlsx_file(result, language)
+        )
         context.notes[_EXPORT_NOTE] = list(query)
         facts = {"rows": len(result.rows), "columns": ", ".join(result.columns)}
         name = file_name(re.sub(r"(?i)\.(csv|xlsx)$", "", name), "table", suffix)
         return File.from_bytes(data, name, text=say(language, "tables.exported", **facts))
+
+    def _tree(
+        self, title: str, markdown: str, charts: list[str], context: Context[Any]
+    ) -> tuple[SyntaxTreeNode, list[str]]:
+        """The report, with the charts at its end if it places none, and its citations' faults."""
+        markdown, problems = check_citations(markdown, context) if self.cites else (markdown, [])
+        tree = parsed(title, markdown, [])
+        if not set(charts) & set(placed_names(tree)):
+            tree = parsed(title, markdown, charts)
+        return tree, problems
+
+
+def _as_docx(title: str, tree: SyntaxTreeNode, placed: dict[str, Placed]) -> bytes:
+    with needs_extra("reports", "A docx report"):
+        from thinkact.toolsets.reports.word import as_docx
+    return as_docx(title, tree, placed)
 
 
 def _made(context: Context[Any], note: str) -> dict[str, Any]:
@@ -91,7 +110,7 @@ def _made(context: Context[Any], note: str) -> dict[str, Any]:
     }
 
 
-def _find(name: str, context: Context[Any], queries: Queries) -> Placed:
+async def _find(name: str, context: Context[Any], queries: Queries) -> Placed:
     """What `![](name)` shows. It is one of the thread's own things, and never a path or a URL."""
     exports = _made(context, _EXPORT_NOTE)
     files = context.thread.files if context.thread else []
@@ -100,6 +119,6 @@ def _find(name: str, context: Context[Any], queries: Queries) -> Placed:
         return pictures[name]
     if name in exports or name == _LAST_QUERY:
         query = RanQuery(*exports[name]) if name in exports else queries.last(context)
-        return queries.result(query, context, MAX_IN_A_REPORT)
+        return await queries.result(query, context, MAX_IN_A_REPORT)
     names = ", ".join([*pictures, *exports, _LAST_QUERY])
     raise ToolError(say(context.language, "tables.cannot_place", name=name[:80], names=names))

@@ -18,6 +18,7 @@ Value = str | int | float | None
 
 POINT, COMMA = "decimal point", "decimal comma"
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day first", "month first", "year first"
+DATE = "date"
 
 _LONGEST = 50  # characters of a number or a date
 _ENOUGH = 2000  # values. If most of that many are text, the rest of the column is not looked at.
@@ -77,7 +78,11 @@ _NAMED = re.compile(
 _MONTH = re.compile(r"((?:19|20)\d\d)[-/年](0?[1-9]|1[0-2])月?")
 _DATE_NAME = re.compile(
     r"(?i)(?<![a-z])(?<!to[-_ ])(date|datum|fecha)$|^date(?![a-z])|日期$|(?-i:[a-z](?<!To)Date$)"
+    r"|^(day|birthday|dob|deadline|(created|updated|modified)([-_ ]?(at|on))?|生日|日付)$"
 )
+# Excel's count of days from 1954 to 2050, or a day such as 20260305.
+_DAY_NUMBER = r"(?:[2-4]\d|5[0-4])\d{3}(?:\.\d++)?+|(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
+_ALL_DAY_NUMBERS = re.compile(rf"(?:(?:{_DAY_NUMBER}|[^\d\0]*+)\0)*+", re.A)
 
 
 class CellMeaning(NamedTuple):
@@ -210,6 +215,9 @@ class SheetColumn:
         self.mixes_units = False
         self.seldom_has_unit = False
         """Whether most of its numbers lack the unit, and so may be in another."""
+        self.may_be_days = ""
+        """One of its numbers, if each could stand for a day though its heading does not say so."""
+        self._has_other_numbers = False
         self._way = ""
         self._is_dated = bool(_DATE_NAME.search(name))
         self._counts: Counter[_Sort] = Counter()
@@ -222,6 +230,11 @@ class SheetColumn:
         if self._is_text:
             return
         joined = _joined(cells)
+        self._has_other_numbers = self._has_other_numbers or not _ALL_DAY_NUMBERS.fullmatch(joined)
+        if not (self._has_other_numbers or self.may_be_days):
+            # Round numbers alone, as salaries are, are seldom days.
+            found = re.search(r"(?<![\d.])\d{3,6}(?!00)\d\d(?!\d)", joined)
+            self.may_be_days = found[0] if found and _numbered_day(found[0]) else ""
         if _ALL_MOMENTS.fullmatch(joined):
             cells = [str(cell)[:10] for cell in cells]  # the days are few, and say it all
         elif not self._is_dated and _ALL_PLAIN.fullmatch(joined):
@@ -286,6 +299,8 @@ class SheetColumn:
         if self._has_errors and not self._counts:
             self.kind = "number"  # so that they are named, as those among numbers are
         kind = self._majority()
+        if self._has_other_numbers or kind != "number":
+            self.may_be_days = ""
         sorts = [sort for sort in self._counts if sort.kind == kind]
         if kind == "text" or (kind == "number" and self._holds_codes()):
             return
@@ -379,5 +394,7 @@ def read_as(cell: Value, way: str) -> Value:
     """The SQL function with which a query says how to read a column that is in doubt."""
     if cell is None or way == "text":
         return cell
+    if way == DATE:
+        return _numbered_day(str(cell)) or None
     kind, ways, _ = meaning(str(cell))
     return None if kind == "blank" else ways[way]

@@ -91,11 +91,17 @@ def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]], max_rows: int)
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, bytes | bytearray | memoryview) and len(value) > 32:
+        return f"<{len(value)} bytes>"
+    text = whole_cell(value)
+    return text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}[cut: {len(text)} characters]"
+
+
+def whole_cell(value: Any) -> str:
     if value is None:
         return "NULL"
     if isinstance(value, bytes | bytearray | memoryview):
-        return f"0x{value.hex()}" if len(value) <= 32 else f"<{len(value)} bytes>"
+        return f"0x{value.hex()}"
     if isinstance(value, dict | list):
-        value = json.dumps(value, ensure_ascii=False, default=str)
-    text = str(value)
-    return text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}[cut: {len(text)} characters]"
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)

@@ -14,7 +14,7 @@ from datetime import datetime, time, timedelta
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
-from thinkact.core.decoding import decode
+from thinkact.core.decoding import find_encoding
 from thinkact.readers import Sheet, UnreadableFile
 from thinkact.readers.document import Cell
 from thinkact.toolsets.sql.cells import Written, is_typed, is_unit, meaning
@@ -26,7 +26,6 @@ Line = tuple[int, list[Written]]
 MAX_ROWS, MAX_COLUMNS = 5_000_000, 500
 _WIDEST = 16_384  # cells in a row, empty ones too, as in Excel
 _HEAD = 50  # rows in which the separator and the header are looked for
-_SAMPLE = 200_000  # bytes from which the encoding is told
 _END = "\uffff"  # a last line, which a quotation that never closes swallows
 
 
@@ -37,7 +36,7 @@ class CsvRows:
         self._data, self._name = data, name
         if max(data.count(b"\n"), data.count(b"\r")) > MAX_ROWS + 1:
             raise UnreadableFile(f"{name} has more than the limit of {MAX_ROWS:,} rows. Split it.")
-        self._encoding = decode(_sample(data)).encoding.replace("utf_8", "utf_8_sig")
+        self.encoding = find_encoding(data)
         head = list(islice(self._lines(), _HEAD))
         if is_binary(start := "".join(head)):
             raise UnreadableFile(f"{name} is not a CSV file or a workbook.")
@@ -49,10 +48,9 @@ class CsvRows:
         self.separator = declared[1] if declared else max(",;\t|", key=lambda s: _fit(head, s))
 
     def _lines(self) -> Iterator[str]:
-        lines = io.TextIOWrapper(io.BytesIO(self._data), self._encoding, "replace")
-        if (
-            b"\0" in self._data or self._data.find(BOM_UTF8, 1) > 0
-        ):  # padded, or several files joined
+        codec = self.encoding.name.replace("utf_8", "utf_8_sig")
+        lines = io.TextIOWrapper(io.BytesIO(self._data), codec, "replace")
+        if b"\0" in self._data or self._data.find(BOM_UTF8, 1) > 0:  # padded, or files joined
             return (line.replace("\0", "").removeprefix("\ufeff") for line in lines)
         return lines
 
@@ -98,14 +96,6 @@ def too_wide(place: str) -> UnreadableFile:
 
 def _dialect(separator: str) -> dict[str, Any]:
     return {"delimiter": separator, "skipinitialspace": True}
-
-
-def _sample(data: bytes) -> bytes:
-    """Whole lines from the first that is not ASCII, as decoding it all takes much memory."""
-    first = re.search(rb"[\x80-\xff]", data)
-    start = data.rfind(b"\n", 0, first.start()) + 1 if first else 0
-    end = data.find(b"\n", start + _SAMPLE) + 1 or len(data)
-    return data[start : end + (end - start) % 2 * data.startswith((b"\xff\xfe", b"\xfe\xff"))]
 
 
 def _fit(head: list[str], separator: str) -> tuple[int, bool]:

@@ -15,7 +15,17 @@ from typing import IO, NamedTuple
 from thinkact.core.messages import Language
 from thinkact.core.wording import clip, say
 from thinkact.readers import UnreadableFile
-from thinkact.toolsets.sql.cells import COMMA, POINT, SheetColumn, Value, Written, is_typed, meaning
+from thinkact.toolsets.sql.cells import (
+    COMMA,
+    DATE,
+    POINT,
+    SheetColumn,
+    Value,
+    Written,
+    is_typed,
+    meaning,
+    read_as,
+)
 from thinkact.toolsets.sql.layout import MAX_COLUMNS, CsvRows, Line, filled, find_header, too_wide
 
 _BATCH = 15_000  # cells
@@ -54,6 +64,12 @@ class LoadedTable(NamedTuple):
         title = say(language, "tables.table", name=quoted(self.name), rows=self.rows)
         remarks = (f"-- {remark.text(language)}" for remark in self.remarks)
         return "\n  ".join([title, *self.columns, *remarks])
+
+    @property
+    def outline(self) -> str:
+        """Its columns and their types, with nothing from its rows."""
+        columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in self.types.items())
+        return f"{quoted(self.name)} ({columns})"
 
 
 @cache
@@ -281,6 +297,8 @@ class SheetLoader:
         return kinds == {"number"} and line[1][min(self._used)] == ""
 
     def _remarks(self) -> Iterator[Remark]:
+        if isinstance(self._rows, CsvRows) and not self._rows.encoding.is_sure:
+            yield Remark("unclear_encoding", {"encoding": self._rows.encoding.name}, "")
         if not self._header.names:
             yield Remark("no_header", {})
         if self._header.above:
@@ -296,6 +314,10 @@ class SheetLoader:
             if column.seldom_has_unit:
                 facts = {"column": quoted(column.name), "unit": column.unit}
                 yield Remark("seldom_unit", facts, column.name)
+            if column.may_be_days:
+                day = column.may_be_days
+                facts = {"column": quoted(column.name), "value": day, "day": read_as(day, DATE)}
+                yield Remark("may_be_days", facts, column.name)
             if column.doubt:
                 name, ways = quoted(column.name), [*column.choices, "text"]
                 calls = ", ".join(f"read_as({name}, '{way}')" for way in ways)

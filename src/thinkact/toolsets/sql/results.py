@@ -8,13 +8,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import ToolError
 from thinkact.core.events import CallFinished, CallStarted
 from thinkact.core.wording import say
-from thinkact.tools.context import Context
+from thinkact.tools.context import REWRITTEN, Context
 from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset, marked_methods
 from thinkact.toolsets.sql.database import QueryResult
+from thinkact.toolsets.sql.guarding import guarded_rows
 from thinkact.toolsets.sql.toolset import QUERY_NOTE, SQL
 
 
@@ -45,12 +47,17 @@ class Queries:
         last = (own or [None, *ended.values()])[-1]
         if not (last and last.outcome == "ok" and last.notes and QUERY_NOTE in last.notes):
             raise ToolError(say(context.language, "tables.query_first"))
+        if REWRITTEN in last.notes:  # running the query again would undo what an interceptor hid
+            raise ToolError(say(context.language, "tables.rewritten"))
         return RanQuery(last.call.name, last.notes[QUERY_NOTE])
 
-    def result(self, query: RanQuery, context: Context[Any], max_cells: int) -> QueryResult:
+    async def result(self, query: RanQuery, context: Context[Any], max_cells: int) -> QueryResult:
+        """Every row that the query now gives, as the result guards have it."""
         if query.tool not in self._databases:
             raise ToolError(say(context.language, "tables.query_first"))
-        return self._databases[query.tool].whole_result(query.sql, context, max_cells)
+        database = self._databases[query.tool]
+        whole = await in_new_thread(lambda: database.whole_result(query.sql, context, max_cells))
+        return await guarded_rows(whole, context)
 
 
 class UsesQueries(Toolset):

@@ -41,6 +41,11 @@ _QUOTED = re.compile(
 _ALL_COLUMNS = re.compile(r"(?i)(select|,|\.)\s*\*")
 _CONVERTS = re.compile(r"(?i)\b(cast|read_as|replace)\s*\(")
 _SUMMED = re.compile(r"""(?i)\b(?:sum|avg|total)\s*\(\s*(?:\w+\.)?("[^"]*"|[^()]+)\s*\)""")
+# A column in a date function, or compared with text. For a number, either gives nonsense.
+_AS_DATE = (
+    r"(?i)\b(date|datetime|strftime|julianday|substr)\s*\([^()]*(?<!\w)NAME(?!\w)"
+    r"""|(?<!\w)NAME["`\]]?\s*([<=>!]+|between|like|in\s*\()\s*'"""
+)
 _UNNAMED_SHEET = re.compile(r"(?i)(sheet|工作表|tabelle|feuil|hoja|foglio|planilha|シート) ?1?")
 
 
@@ -265,6 +270,9 @@ class SheetDatabase:
             return self._tables[table].definition(self._language)
         return self._file.definition(table)
 
+    def outline(self, table: str) -> str:
+        return self._tables[table].outline
+
     @contextmanager
     def select(self, sql: str, rows: int) -> Iterator[Rows]:
         """With 15 digits, as a spreadsheet has, so that a sum of cents has no tail of nines."""
@@ -281,11 +289,13 @@ class SheetDatabase:
         warnings, sql = [], _QUOTED.sub(lambda found: "''" if found[2] is None else found[0], sql)
         for remark in (remark for table in tables for remark in table.remarks):
             named = bool(remark.column and mentions(sql, remark.column))
-            if named and remark.key == "doubt":
+            if named and remark.key in ("doubt", "may_be_days"):
                 name = re.escape(remark.column or "").replace('"', '""?')
-                if not re.search(rf"""(?i)read_as\(\s*(\S+\.)?["`\[]?{name}(?!\w)""", sql):
+                if re.search(rf"""(?i)read_as\(\s*(\S+\.)?["`\[]?{name}(?!\w)""", sql):
+                    continue
+                if remark.key == "doubt" or re.search(_AS_DATE.replace("NAME", name), sql):
                     raise ToolError(remark.text(self._language))
-            elif named or remark.column == "" or (remark.column and _ALL_COLUMNS.search(sql)):
+            if named or remark.column == "" or (remark.column and _ALL_COLUMNS.search(sql)):
                 warnings.append(remark.text(self._language))
         return warnings + self._check_arithmetic(sql, tables)
 

@@ -91,6 +91,8 @@ class SQL(Toolset):
         self._stores = PerProcess(SheetStores)
         self._max_rows, self._timeout = int(max_rows), timeout
         self._schema, self._schema_expires = "", 0.0
+        self._outline = ""
+        """The schema without the sample values that a spreadsheet's has."""
         self._tools = marked_methods(self)
         for each in self._tools:
             each.timeout = timeout + _CONNECTING
@@ -102,13 +104,20 @@ class SQL(Toolset):
 
     @property
     def instructions(self) -> str:
+        return self._instructions(self._schema)
+
+    @property
+    def guarded_instructions(self) -> str:
+        return self._instructions(self._outline)
+
+    def _instructions(self, schema: str) -> str:
         if not (self._database or self._files):
             return say("en", "tables.attachments_only")
         dialect = self._database.dialect if self._database else "SQLite"
         opening = f"You can read the {dialect} database {self.name}."
-        if self._schema:
+        if schema:
             advice = "Plan one query that answers the whole question. Join tables to get names."
-            return f"{opening} Its tables:\n{self._schema}\n{advice}"
+            return f"{opening} Its tables:\n{schema}\n{advice}"
         return f"{opening} Look up its tables and columns before you write a query."
 
     def tools(self) -> Sequence[Tool]:
@@ -118,7 +127,7 @@ class SQL(Toolset):
         """Refresh the schema. Tools given here are renamed if another database has them too."""
         if self._files or (self._database and time.monotonic() >= self._schema_expires):
             self._schema_expires = time.monotonic() + _SCHEMA_LIFE
-            self._schema = await in_new_thread(self._small_schema)
+            self._schema, self._outline = await in_new_thread(self._small_schemas)
         return self._tools
 
     async def before_turn(self, context: Context[Any]) -> str | None:
@@ -180,17 +189,22 @@ class SQL(Toolset):
             base = self._database if isinstance(self._database, SqliteFile) else None
             yield SheetDatabase(base, stores, self._timeout, language)
 
-    def _small_schema(self) -> str:
-        """The schema for the prompt, if it is short. Without it, a small model guesses columns."""
+    def _small_schemas(self) -> tuple[str, str]:
+        """The schema and its outline, if short. Without one, a small model guesses columns."""
         try:
             with self._source(None) as source:
                 tables = source.tables()
                 if len(tables) > _SHOWN_TABLES:
-                    return ""
-                schema = "\n".join([*map(source.definition, tables), *_problems(source)])
+                    return "", ""
+                outline = schema = "\n".join([*map(source.definition, tables), *_problems(source)])
+                if isinstance(source, SheetDatabase):
+                    outline = "\n".join([*map(source.outline, tables), *source.problems])
         except ToolError:  # the tools will report it, if the run needs them
-            return ""
-        return schema if len(schema) <= _SHOWN_SCHEMA else ""
+            return "", ""
+        return (
+            schema if len(schema) <= _SHOWN_SCHEMA else "",
+            outline if len(outline) <= _SHOWN_SCHEMA else "",
+        )
 
     @tool(read_only=True)
     def list_tables(self, context: Context[Any] | None = None) -> str:
