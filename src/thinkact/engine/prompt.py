@@ -52,6 +52,7 @@ class Prompt:
         self._learnt_window: int | None = None
         self._chosen_for = run.settings.protocol.current
         self._overhead = 0
+        self._impersonal = ""
         self._zone = run.top.first.timezone
 
     @property
@@ -105,17 +106,20 @@ class Prompt:
             if may_compact and await self._is_full(history):
                 await self._compact(history, self._window, forced=False)
             self.tokens = self._estimate()
-            return self.dialect.request(tuple(self._rendered), last=last)
+            return self._request(tuple(self._rendered), last)
         chosen: Sequence[Message] = await run.log.caller.call(history, tuple(self.view))
         if list(chosen) == self.view:
             self.tokens = self._estimate()
-            return self.dialect.request(tuple(self._rendered), last=last)
+            return self._request(tuple(self._rendered), last)
         chosen = [
             *(self._shown(m, at) for at, m in run.state.system.items()),
             *mended(chosen, self.task),
         ]
         self.tokens = self._overhead + sum(map(size_of, chosen))
-        return self.dialect.request(self._render(chosen), last=last)
+        return self._request(self._render(chosen), last)
+
+    def _request(self, messages: Sequence[Message], last: bool) -> Request:
+        return replace(self.dialect.request(messages, last=last), impersonal=self._impersonal)
 
     async def _is_full(self, policy: Compact) -> bool:
         """Whether it is time to summarise. A window that is only assumed is first looked up."""
@@ -175,6 +179,10 @@ class Prompt:
             memory=recalled.content if recalled else "",
             profile=profile_of(settings.model),
         )
+        if brief.profile.small:  # only the embedded model stores a prompt, so others skip this work
+            fixed = "" if callable(settings.instructions) else run.instructions
+            blank = replace(brief, instructions=fixed, task="", memory="")
+            self._impersonal = protocol.fit(blank).request((), last=False).system
         self.protocol, self.dialect = protocol, protocol.fit(brief)
         empty = self.dialect.request((), last=False)
         self._overhead = estimate_tokens(empty.system) + sum(
