@@ -12,6 +12,7 @@ from support import ROOT
 from support.memory import by_topic, contents, load
 from support.servers import postgres_url  # noqa: F401
 from thinkact import Memory, UsageError
+from thinkact.core.terms import terms_of, token
 
 FOUND = {
     "北京": "我下周要去北京出差",
@@ -161,9 +162,11 @@ def test_deleted_text_leaves_the_files(tmp_path, how):
     memory = Memory(tmp_path / "m.db")
     entry = memory.remember("I live in Quixotville", user="ann")
     memory.remember("something else", user="bob")
-    assert b"quixot" in on_disk()
+    [term] = terms_of("Quixotville")
+    traces = [b"quixot", token("ann", term)[-8:].lower().encode()]  # a hash would confirm a guess
+    assert all(trace in on_disk() for trace in traces)
     assert memory.forget(entry.id, user="ann") if how == "forget" else memory.erase("ann")
-    assert b"quixot" not in on_disk()
+    assert not any(trace in on_disk() for trace in traces)
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,8 @@ class SqliteStore(MemoryStore):
         )
 
     def _wipe_deleted(self) -> None:
+        with self._write("") as sql:  # FTS5 keeps a deleted row's tokens until it merges its parts
+            sql("INSERT INTO thinkact_memory_tokens (thinkact_memory_tokens) VALUES ('optimize')")
         self._database.wipe_deleted()
 
     def _vector_columns(self, vector: Vector) -> dict[str, object]:

@@ -41,8 +41,8 @@ class Entry:
     time: float
     """In seconds since the epoch."""
     role: str
-    """One of "user", "assistant", "staff", "tool", "fact" and "former fact", or whatever an
-    imported file said."""
+    """One of "user", "assistant", "staff", "task", "tool", "fact" and "former fact", or whatever
+    an imported file said."""
     content: str
     """For a tool, the call with its arguments."""
     tool: str | None = None
