@@ -1,6 +1,7 @@
 """The package as a user gets it: from a built wheel, and from a git URL."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -28,6 +29,11 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+def data_files(package):
+    files = (path for path in package.rglob("[!.]*.*") if path.suffix not in (".py", ".pyc"))
+    return {path.relative_to(package) for path in files}
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_base_install_works_outside_the_checkout(source, tmp_path):
     tools = tmp_path / "env" / "bin"
@@ -45,8 +51,16 @@ def test_the_base_install_works_outside_the_checkout(source, tmp_path):
     assert (work / "a.txt").read_text("utf-8") == "你好"
 
     code, _, errors = run(*command, cwd=work)
-    assert (code, 'pip install ".[local]"' in errors) == (2, True)
+    assert (code, 'pip install "thinkact[local] @ ' in errors) == (2, True)
     (package,) = tools.parent.glob("lib/*/site-packages/thinkact")
     assert not list(package.parent.glob("*llama*"))
-    for name in ("py.typed", "serve/page/index.html", "models/local/smollm3.jinja"):
-        assert (package / name).exists()
+    assert data_files(package) == data_files(ROOT / "src/thinkact")
+
+    (work / "a.pdf").write_bytes(b"%PDF-1.4\n")
+    with MockProvider("Unread.", "Hello.") as provider:
+        command += ["--model", "compatible:m", "--base-url", provider.url]
+        assert "Warning: Reading a.pdf needs" in run(*command, "--file", "a.pdf", cwd=work)[2]
+        command += ["--toolset", "reminders"]
+        advice = re.search('pip install "(.*)"', run(*command, cwd=work)[2])[1]
+        assert run(*pip, "-c", ROOT / "constraints.txt", advice)[0] == 0
+        assert run(*command, cwd=work)[:2] == (0, "Hello.\n")

@@ -145,5 +145,20 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise UsageError(
             f"{feature} needs the '{extra}' extra ({error.name} is not installed). "
-            f'In the thinkact folder, run: pip install ".[{extra}]"'
+            f"{how_to_install(extra)}"
         ) from error
+
+
+def how_to_install(extras: str) -> str:
+    """The command that adds extras, from the wheel, git URL or folder that thinkact came from."""
+    import json
+    from importlib.metadata import distributions
+
+    records = (each.read_text("direct_url.json") for each in distributions(name="thinkact"))
+    origin = json.loads(next(filter(None, records), "{}"))
+    if vcs := origin.get("vcs_info"):
+        url = origin["url"].replace("file:///", "file://localhost/")  # older pips need a host
+        return f'Run: pip install "thinkact[{extras}] @ {vcs["vcs"]}+{url}@{vcs["commit_id"]}"'
+    if "archive_info" in origin:
+        return f'Run: pip install "thinkact[{extras}] @ {origin["url"]}"'
+    return f'In the thinkact folder, run: pip install ".[{extras}]"'

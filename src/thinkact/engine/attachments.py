@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import re
 from collections.abc import Iterable
 from pathlib import PurePath
@@ -49,6 +50,8 @@ async def with_text(file: File) -> File:
         text = (await aread(await asyncio.to_thread(file.read), file.name)).text
     except UnreadableFile as error:
         text = f"[{error}]"
+        if isinstance(error.__cause__, UsageError):  # a missing extra, which no model can install
+            logging.getLogger("thinkact").warning("%s", error)
     return file.with_text(text)
 
 

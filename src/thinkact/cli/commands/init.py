@@ -12,6 +12,7 @@ from thinkact import UsageError
 from thinkact.cli import saved_options
 from thinkact.cli.options import Options, named_model, shared
 from thinkact.cli.text import inform
+from thinkact.core.errors import how_to_install
 
 app = typer.Typer()
 
@@ -46,7 +47,7 @@ def init(
 
     extras, message = _KINDS[kind]
     agent = shlex.quote(str(root / _AGENT_FILE))
-    inform(f'\nFor its extras, in the thinkact folder, run: pip install ".[{extras}]"')
+    inform(f"\nIt uses some extras. {how_to_install(extras)}")
     if lacking:
         inform(lacking)
     inform(f'\nRun one of these, and try "{message}"')
