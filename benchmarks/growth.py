@@ -1,5 +1,7 @@
 """Whether anything costs more as threads grow long, or many. Usage: python benchmarks/growth.py
 
+With `turns` after it, and any journals' paths or URLs, it measures only one more turn on a thread.
+
 Times are process CPU. It needs Linux, and starts the scripted server of the framework benchmark.
 """
 
@@ -14,12 +16,16 @@ import time
 from pathlib import Path
 
 import aiohttp
+import httpx2
 
-from thinkact import Agent, Limits, connect
+from thinkact import Agent, Limits, Runner, Thread, connect
 from thinkact.journal import open_journal
 from thinkact.models import Completion, WireCall
+from thinkact.serve import create_app
+from thinkact.testing import ScriptedModel
 
 STEPS = 2000
+TURNS = 10_000
 moments = []
 
 
@@ -91,6 +97,74 @@ async def long_threads(folder, url):
     print(f"Opening a thread of {len(thread.events):,} events: {cost:.0f} ms")
 
 
+def chatty():
+    """Its window is small, so that a long thread's prompt is not much larger than a short one's."""
+    model = ScriptedModel(lambda _: model.requests.clear() or "answer " * 40, window=8000)
+    return model
+
+
+async def chat_of(turns):
+    agent, thread = Agent(chatty()), Thread()
+    for n in range(turns):
+        await agent.arun(f"q{n}", thread=thread, request_id=f"r{n}")
+    return thread
+
+
+async def turn_costs(journal, short, long):
+    """For each way in, the mean of 30 turns on threads of 10 turns, and on the long one.
+
+    30 turns in a row on the long one take in a summary, and the snapshot that follows it.
+    """
+    agent = Agent(chatty(), journal=journal)
+    transport = httpx2.ASGITransport(create_app(agent))
+    async with agent, Runner(agent) as runner, httpx2.AsyncClient(transport=transport) as http:
+
+        async def by_runner(name):
+            await runner.aresult(await runner.asubmit("More", thread=name))
+
+        async def by_server(name):
+            body = {"message": "More", "conversationId": name, "stream": False}
+            (await http.post("http://localhost/chat", json=body)).raise_for_status()
+
+        ways = {"agent.arun": lambda name: agent.arun("More", thread=name)}
+        await agent.threads.aadd(long := long.fork())
+        for way, turn in (ways | {"a Runner": by_runner, "the server": by_server}).items():
+            costs = []
+            for _ in range(31):
+                await agent.threads.aadd(fork := short.fork())
+                for name in (fork.id, long.id):
+                    start = time.process_time()
+                    await turn(name)
+                    costs.append((time.process_time() - start) * 1000)
+            yield way, statistics.mean(costs[2::2]), statistics.mean(costs[3::2])
+        await agent.threads.aadd(fork := short.fork())
+    yield "a new process", *(first_turn_cost(journal, name) for name in (fork.id, long.id))
+
+
+FIRST_TURN = """
+import sys, time
+from thinkact import Agent
+from thinkact.testing import ScriptedModel
+agent = Agent(ScriptedModel(lambda _: "answer", window=8000), journal=sys.argv[1])
+start = time.process_time()
+agent.run("More", thread=sys.argv[2])
+print((time.process_time() - start) * 1000)
+"""
+
+
+def first_turn_cost(journal, name):
+    return float(subprocess.check_output([sys.executable, "-c", FIRST_TURN, journal, name]))
+
+
+async def one_more_turn(journals):
+    short, long = await chat_of(10), await chat_of(TURNS)
+    gc.freeze()  # or each collection would walk these, which no real process holds
+    for journal in map(str, journals):
+        print(f"One more turn after 10 and after {TURNS:,}, in {journal.rpartition('@')[2]}")
+        async for way, early, late in turn_costs(journal, short, long):
+            print(f"  {way}: {early:.1f} ms, {late:.1f} ms, {late / early:.1f} times")
+
+
 def many_threads(folder):
     journal = open_journal(folder / "many.db")
     agent = Agent(Adding(0), journal=journal)
@@ -153,6 +227,7 @@ def main():
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
             asyncio.run(many_runs(Path(folder)))  # first, while no freed memory can hide growth
             asyncio.run(long_threads(Path(folder), url))
+            asyncio.run(one_more_turn([Path(folder, "turns.db")]))
             many_threads(Path(folder))
             first_lines(folder, url)
         finally:
@@ -160,4 +235,8 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["turns"]:
+        with tempfile.TemporaryDirectory() as temporary:
+            asyncio.run(one_more_turn(sys.argv[2:] or [Path(temporary, "turns.db")]))
+    else:
+        main()

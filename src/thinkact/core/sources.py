@@ -337,6 +337,7 @@ _known: weakref.WeakKeyDictionary[Thread, Sources] = weakref.WeakKeyDictionary()
 
 async def sources_of(thread: Thread) -> Sources:
     """A thread's sources, up to its latest event."""
+    await thread.aload()
     events, sources = state_of(thread).events, _known.get(thread)
     if sources is None or sources._events is not events:  # a thread that rewinds has a new list
         sources = _known[thread] = Sources(events)

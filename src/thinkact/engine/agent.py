@@ -406,7 +406,7 @@ class Agent(Generic[Output]):
         items = (item.agent if isinstance(item, Handoff) else item for item in self._parts)
         parts = [self.model, *(item for item in items if isinstance(item, Agent | Toolset))]
         closing = [part.aclose() for part in parts if hasattr(part, "aclose")]
-        await asyncio.gather(*closing, self._store.call(self._store.journal.close))
+        await asyncio.gather(*closing, self._store.call(self._store.close))
 
     def close(self) -> None:
         """`aclose`, for sync code."""

@@ -10,7 +10,7 @@ from thinkact.core.events import Answered, Delta, Noted, Paused, UserMessage
 from thinkact.core.messages import language_of
 from thinkact.core.moves import Ask, Move, Perform, Record, Screen, next_move
 from thinkact.engine import tracing
-from thinkact.engine.inbox import clear_read, take_news
+from thinkact.engine.inbox import clear_read, commit_and_take_news
 from thinkact.engine.log import log_failure
 from thinkact.engine.model_step import ask
 from thinkact.engine.prompt import Prompt
@@ -93,8 +93,7 @@ async def _make(run: Run, move: Move) -> None:
         case Perform(jobs):
             await perform(run, jobs)  # commits the reply together with its calls' starts
             if run.log.journalled:
-                await run.log.commit()
-                await take_news(run)
+                await commit_and_take_news(run)
 
 
 async def before_turn(run: Run, message: UserMessage, given: Iterable[str] = ()) -> list[Noted]:

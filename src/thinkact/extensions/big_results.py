@@ -60,6 +60,8 @@ def _id_of(file: File) -> str:
 @tool(read_only=True)
 async def read_result(id: str, context: Context[Any], start: int = 0, search: str = "") -> str:  # noqa: A002
     """Read or search a result that was shown cut short."""
+    if context.thread:
+        await context.thread.aload()
     results = (m.content for m in reversed(context.transcript) if m.call and m.call.id == id)
     files = (f.text or "" for m in context.transcript for f in m.files if _id_of(f) == id)
     if (text := next(itertools.chain(results, files), None)) is None:

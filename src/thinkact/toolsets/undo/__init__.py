@@ -79,7 +79,7 @@ class Undoable(Toolset):
     async def before_turn(self, context: Context[Any]) -> str | None:
         """Tell the model what was undone or redone since its last turn began."""
         thread = context.thread
-        if not (thread and thread.events and store_folder(self._workspace.root).exists()):
+        if not (thread and thread.log and store_folder(self._workspace.root).exists()):
             return None
 
         def read() -> str:

@@ -160,7 +160,7 @@ class ChangeRecorder:
 def _turn_of(context: Context[Any] | None) -> TurnKey:
     if context is None or context.thread is None:  # a tool called by hand is a turn of its own
         return TurnKey("", time.time(), 0)
-    return TurnKey(context.thread.id, context.thread.events[0].time, context.turn)
+    return TurnKey(context.thread.id, context.thread.began or 0, context.turn)
 
 
 def undo_notice(workspace: Workspace, store: UndoStore, thread: Thread) -> str:
@@ -175,7 +175,7 @@ def undo_notice(workspace: Workspace, store: UndoStore, thread: Thread) -> str:
 
 def _last_told(thread: Thread) -> float:
     """When the thread's turn began, or a call of that turn last told of an undo."""
-    for event in reversed(thread.events):
+    for event in reversed(thread.log):
         if event.type == "call_finished" and _TOLD in (event.notes or {}):
             return event.time
         if event.type == "message" and event.thread_id == thread.id and not event.answers:
