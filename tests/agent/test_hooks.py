@@ -1,5 +1,6 @@
 """What a toolset can do in a run, through its hooks alone."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -166,3 +167,29 @@ def test_a_hook_cannot_set_notes_that_would_be_lost():
 
     with pytest.raises(UsageError, match="Only a tool"):
         scripted("Hi", tools=[Writer()]).run("Hi")
+
+
+async def test_sync_rules_leave_the_event_loop_free():
+    loop, asked = asyncio.get_running_loop(), []
+
+    def rule(*_):
+        asked.append(asyncio.run_coroutine_threadsafe(asyncio.sleep(0, "free"), loop).result(5))
+        return True
+
+    pay, _ = payments(approval=rule, enabled=rule)
+    result = await scripted(call("pay", amount=5), tools=[pay]).arun("Go")
+    assert (result.status, asked) == ("waiting", ["free", "free"])
+
+
+def test_a_toolset_with_nothing_to_screen_sees_no_call():
+    class Later(Toolset):
+        def screens(self, thread):
+            return any(event.type == "call_finished" for event in thread.events)
+
+        async def before_call(self, call, tool, context):
+            return "Check it."
+
+    pay, paid = payments(exclusive=True)
+    replies = [call("pay", amount=1), call("pay", amount=2)], call("pay", amount=3)
+    assert scripted(*replies, tools=[pay, Later()]).run("Go").status == "waiting"
+    assert paid == [1, 2]

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from support.agents import call, get_weather, payments, scripted, told
@@ -109,3 +111,48 @@ def test_so_is_an_agent_that_runs_itself():
 
     agent = Agent(ScriptedModel(delegate), tools=[deeper])
     assert "nested 8 deep at most" in agent.run("Go").answer
+
+
+def payers(*tools, again=False):
+    """Two sub-agents that each pay 5, in different words, and a parent that calls both at once."""
+    first = scripted(call("pay", amount=5), "Done.", tools=tools, name="first")
+    calls = [call("pay", amount=5, currency="USD")] * (1 + again)
+    second = scripted(*calls, "Done.", tools=tools, name="second")
+    both = [call("first", task="Pay"), call("second", task="Pay")]
+    return scripted(both, "Done.", tools=[first, second]), second
+
+
+@pytest.mark.parametrize(
+    ("options", "again", "times"), [({}, False, 1), ({}, True, 2), ({"read_only": True}, False, 2)]
+)
+def test_agents_side_by_side_repeat_a_call_only_once_told(options, again, times):
+    pay, paid = payments(**options)
+    parent, second = payers(pay, again=again)
+    assert parent.run("Go").status == "answered"
+    assert len(paid) == times
+    assert ("another agent" in told(second)[0]) == (not options)
+
+
+@pytest.mark.parametrize(
+    ("error", "tries", "status"), [(ValueError, 2, "answered"), (TimeoutError, 1, "waiting")]
+)
+async def test_an_equal_call_waits_to_see_how_the_one_beside_it_ends(error, tries, status):
+    entered = []
+
+    async def pay(amount: int, currency: str = "USD") -> None:
+        entered.append(amount)
+        if len(entered) == 1:
+            await asyncio.sleep(0.01)
+            raise error
+
+    result = await payers(pay)[0].arun("Go")
+    assert (len(entered), result.status) == (tries, status)
+
+
+def test_a_call_beside_a_sub_agent_counts_and_one_before_it_does_not():
+    for together, times in ((True, 1), (False, 2)):
+        pay, paid = payments()
+        child = scripted(call("pay", amount=5), "Done.", tools=[pay], name="child")
+        calls = [call("pay", amount=5), call("child", task="Pay")]
+        scripted(*([calls] if together else calls), "Done.", tools=[pay, child]).run("Go")
+        assert len(paid) == times

@@ -7,13 +7,14 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from support.agents import call, get_weather
 from support.provider import Reply
 from support.servers import postgres_url, redis_url  # noqa: F401
-from thinkact import Agent, Budget, Handoff, Limits, Price, Usage
+from thinkact import Agent, Budget, Handoff, Limits, ModelError, Price, Usage
 from thinkact.extensions.budget import Meter
 from thinkact.journal import InMemoryJournal
 from thinkact.journal.ledger import Ledger
@@ -163,3 +164,34 @@ def test_50_runs_on_two_processes_pass_a_budget_only_by_replies_under_way(
     with Agent(paid(), journal=journal, budget=Budget(replies + 1)) as agent:
         assert spent(agent.journal, "ann") == replies
         assert [agent.run("Hi", user="ann").reason for _ in range(2)] == [None, "cost"]
+
+
+@pytest.mark.parametrize(("again", "offer"), [("A person!", "write again"), ("转人工", "再发一条")])
+def test_a_user_whose_budget_is_spent_can_reach_a_person(again, offer):
+    agent = Agent(paid(), tools=[Handoff.human()], budget=Budget(1))
+    agent.run("Hi", thread="t", user="ann")
+    notice = agent.run(again, thread="t")
+    assert (notice.status, notice.reason) == ("limit", "cost")
+    assert offer in notice.answer
+    assert agent.run(thread="t").status == "limit"
+    assert agent.run("Yes", thread="t").status == "human"
+    assert len(agent.model.requests) == 1
+
+
+def test_no_person_is_offered_where_there_is_none_or_the_next_turn_has_money():
+    alone = Agent(paid(), budget=Budget(0))
+    limited = Agent(endless(), tools=[get_weather, Handoff.human()], limits=Limits(cost=1))
+    for agent in (alone, limited):
+        for result in [agent.run("Help", thread="t") for _ in range(2)]:
+            assert (result.status, "person" in result.answer) == ("limit", False)
+
+
+def test_fallbacks_inside_a_model_of_ones_own_are_charged_as_the_one_that_replied():
+    def down(request):
+        raise ModelError("down")
+
+    dear = paid()
+    dear.profile = replace(dear.profile, price=Price(input=0, output=7_000_000))
+    inner = Agent([paid(down), dear]).model
+    wrapper = SimpleNamespace(profile=inner.profile, stream=inner.stream)
+    assert Agent(wrapper).run("Hi").usage.cost == 7

@@ -1,9 +1,12 @@
 """Errors, retries and fallbacks."""
 
 import asyncio
+import gzip
+import re
 import socket
 import time
 import traceback
+from contextlib import closing
 from email.utils import formatdate
 
 import pytest
@@ -17,7 +20,7 @@ from thinkact.core.errors import (
     ToolsUnsupported,
 )
 from thinkact.core.messages import Message
-from thinkact.models import connect
+from thinkact.models import Reasoning, connect
 from thinkact.models.connecting import resolve
 
 RETRIED = "retried"
@@ -234,7 +237,7 @@ async def test_fallbacks_are_tried_in_order(provider):
     provider.add(error(401), Reply("lost", drop_last=3), "third", "first")
     model = resolve([provider.connect(f"vllm:{name}", retries=0) for name in "abc"])
     heard = await ask(model)
-    assert (heard.text, len(heard.restarts)) == ("third", 1)
+    assert (heard.text, len(heard.restarts)) == ("third", 2)
     assert (await ask(model)).text == "first"
     assert [request.body["model"] for request in provider.requests] == list("abca")
 
@@ -244,3 +247,43 @@ async def test_when_all_fail_the_error_that_can_be_cured_is_raised(provider):
     with pytest.raises(ContextOverflow) as caught:
         await ask(resolve([provider.connect(), provider.connect()]))
     assert "Pay up" in caught.value.__notes__[0]
+
+
+GZIPPED = gzip.compress(b"".join(sse(chunk("stop", content="ok"), "[DONE]")))
+
+
+@pytest.mark.parametrize(
+    ("answer", "size", "outcome"),
+    [
+        (b"103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\n", 1, "^ok"),
+        (b"401 No\r\nContent-Length: 0\r\n\r\n", 2**23, "HTTP 401"),
+        (b"is not HTTP\r\n\r\n", 1, "no reply from"),
+    ],
+)
+async def test_odd_answers_that_come_before_the_request_is_read(answer, size, outcome):
+    heard = asyncio.Event()
+
+    async def serve(reader, writer):
+        with closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"HTTP/1.1 " + answer + GZIPPED * (b"gzip" in answer))
+            writer.write_eof()
+            await heard.wait()
+
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        model = connect("vllm:m", base_url=url, retries=0, window=99)
+        try:
+            said = (await ask(model, Message("user", "x" * size))).text
+        except ModelError as failure:
+            said = str(failure)
+        heard.set()
+        await asyncio.sleep(0)
+    assert re.search(outcome, said)
+
+
+async def test_chunks_that_come_together_can_be_joined(provider):
+    deltas = [chunk(reasoning="a"), chunk(reasoning="b"), chunk(content="c"), chunk(content="d")]
+    provider.default = Body(b"".join(sse(*deltas, chunk("stop"), "[DONE]")))
+    heard = await ask(provider.connect("chat"), joined=True)
+    assert heard.pieces[:-1] == [Reasoning("ab"), "cd"]

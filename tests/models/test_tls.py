@@ -1,6 +1,8 @@
 """HTTPS, against a server on loopback whose certificate comes from an authority made here."""
 
+import asyncio
 import ssl
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -44,7 +46,8 @@ async def port(tmp_path):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "server.pem")
 
-    async def reply(_):
+    async def reply(request):
+        assert "proxy-authorization" not in request.headers
         return web.Response(body=b"".join(sse(chunk("stop", content="ok"), "[DONE]")))
 
     app = web.Application()
@@ -68,3 +71,31 @@ async def test_only_a_trusted_authority_will_do(port, tmp_path, monkeypatch, thr
     assert await reply("localhost") == "ok"
     with pytest.raises(ModelError, match="mismatch"):
         await reply("127.0.0.1")
+
+
+async def test_a_proxy_tunnels_and_alone_gets_its_password(port, tmp_path, monkeypatch):
+    asked, ended = [], asyncio.Event()
+
+    async def copy(reader, writer):
+        with suppress(ConnectionError), closing(writer):
+            while block := await reader.read(2**16):
+                writer.write(block)
+
+    async def tunnel(reader, writer):
+        asked.append(await reader.readuntil(b"\r\n\r\n"))
+        inward, outward = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(copy(reader, outward), copy(inward, writer))
+        ended.set()
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1") as proxy:
+        address = f"http://me:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        monkeypatch.setattr("thinkact.models.endpoint.find_proxy", lambda url: address)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+        model = connect("vllm:m", base_url=f"https://localhost:{port}/v1", api_key="k3y", window=99)
+        assert [(await ask(model)).text for _ in range(2)] == ["ok", "ok"]
+        await model.aclose()
+        await ended.wait()
+    (head,) = asked
+    assert head.startswith(b"CONNECT localhost:")
+    assert (b"Basic bWU6cHc=" in head, b"k3y" in head) == (True, False)

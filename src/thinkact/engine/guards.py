@@ -97,6 +97,24 @@ async def guarded_result(run: Run, event: ev.CallFinished) -> ev.CallFinished:
     return event if text == event.output else replace(event, output=text, structured=False)
 
 
+class GuardedDeny(ev.Deny):
+    """A denial whose reason the guards have had already."""
+
+
+def is_unguarded(decision: ev.Decision) -> bool:
+    """Whether a decision holds text for the model that no guard has had yet."""
+    return type(decision) is ev.Provide or (type(decision) is ev.Deny and bool(decision.reason))
+
+
+async def guarded_denial(run: Run, denial: ev.Deny) -> ev.Deny:
+    """The denial, with its reason as the input guards have it. It stands even if they refuse."""
+    try:
+        reason = await guarded(run, checks_of(run, "input"), denial.reason)
+    except Refuse:
+        reason = ""
+    return GuardedDeny(reason, denial.by, note=denial.note, withdrawn=denial.withdrawn)
+
+
 async def guarded_question(run: Run, call: Call) -> Call:
     """The user reads a question as they do an answer, so it passes the output guards too."""
     if call.name != ASK_USER or not (checks := checks_of(run, "output")):

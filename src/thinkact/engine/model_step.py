@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import get_args
 
 from thinkact.core import events as ev
 from thinkact.core.bill import Bill
@@ -22,11 +23,12 @@ from thinkact.core.errors import (
     ToolError,
     ToolsUnsupported,
 )
-from thinkact.core.messages import Call, Json, Written
+from thinkact.core.messages import Call, Json, Language, Written
 from thinkact.core.model import Completion, Reasoning, Request, Restart, profile_of
-from thinkact.core.moves import answered, gave_up
+from thinkact.core.moves import answered, gave_up, used_up
 from thinkact.core.protocol import Answer, Channel, Correction, Reading
 from thinkact.core.secrets import hide_secrets
+from thinkact.core.state import State
 from thinkact.core.wording import say
 from thinkact.engine import tracing
 from thinkact.engine.guards import checks_of, guarded, guarded_question, guarded_reply
@@ -60,7 +62,7 @@ async def ask(run: Run, prompt: Prompt, last: bool) -> None:
                 reading = await reply.obtain(last)
     except OverBudget:
         await reply.retract("the spending limit was reached")
-        run.log.record(ev.LimitReached("cost", thread_id=run.state.id))
+        await _out_of_money(run, reply)
         return
     except (TimeoutError, ModelError) as error:
         if isinstance(error, ModelError) and not last:
@@ -73,6 +75,37 @@ async def ask(run: Run, prompt: Prompt, last: bool) -> None:
             await reply.fall_back()
         return
     await reply.conclude(reading, last)
+
+
+async def _out_of_money(run: Run, reply: _Reply) -> None:
+    """End the turn at its limit. A user whose budget is spent can still reach a person.
+
+    No model can read their wish, so the notice offers it, and their next message takes it up.
+    """
+    state, language = run.state, run.state.turn.language
+    offers = "cost" not in (run.spent, used_up(state, run.settings.limits)) and any(
+        tool.moves_to == "" and not tool.approval for tool in run.catalog.tools.values()
+    )
+    if offers and _takes_up_offer(state):
+        reason = say(language, "desk.budget_spent")
+        run.log.record(
+            ev.Transferred(to=state.active, human=True, reason=reason, thread_id=state.id)
+        )
+        return
+    run.log.record(ev.LimitReached("cost", thread_id=state.id))
+    if offers:
+        await reply.fall_back(say(language, "desk.write_for_person"))
+
+
+def _takes_up_offer(state: State) -> bool:
+    """Whether the user has written since an answer that offered a person."""
+    offers = tuple(say(language, "desk.write_for_person") for language in get_args(Language))
+    wrote = False
+    for event in reversed(state.events):
+        if isinstance(event, ev.Answered | ev.Replied | ev.StaffReplied):
+            return wrote and isinstance(event, ev.Answered) and event.answer.endswith(offers)
+        wrote |= isinstance(event, ev.UserMessage) and event.kind == "user"
+    return False
 
 
 def _newly_sent(run: Run) -> ev.Sent | None:
@@ -323,8 +356,9 @@ class _Reply:
         replied = await guarded_reply(self._run, self._replied(reading), unread=True)
         return [replied, ev.Unreadable(problem, wired, finish, by=by, thread_id=self._id)]
 
-    async def fall_back(self) -> None:
+    async def fall_back(self, more: str = "") -> None:
         end = gave_up(self._run.state)
+        end = replace(end, answer=end.answer + more)
         await self._show_answer(end.answer)
         self._run.log.record(end)
 

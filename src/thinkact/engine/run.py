@@ -145,6 +145,8 @@ class Run:
     """What the approval rule and the toolsets have said of each call, by the call's id."""
     parked: set[str] = field(default_factory=set)
     """Ids of calls, at any depth, whose sub-agent has gone as far as it can."""
+    running: dict[str, asyncio.Event] = field(default_factory=dict)
+    """Set as each call ends, by its id, for the calls at any depth that run beside others."""
     allowed: frozenset[str] | None = None
     """The tools that the turn had, if it may not be given more."""
     performing: bool = False
@@ -365,6 +367,7 @@ class Run:
             self,
             base=base,
             parked=self.parked,
+            running=self.running,
             allowed=self.allowed,
         )
 

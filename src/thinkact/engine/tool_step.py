@@ -37,6 +37,7 @@ from thinkact.engine.guards import Stage, checks_of, guarded, guarded_result, re
 from thinkact.engine.inbox import take_news
 from thinkact.engine.log import log_failure
 from thinkact.engine.run import NestingTool, Notes, Parked, Run
+from thinkact.engine.twins import hold_up, twin_of
 from thinkact.tools.context import REWRITTEN, ApprovalNeeded, Context
 from thinkact.tools.tool import Tool
 
@@ -48,16 +49,27 @@ _UNREAD: Context[Any] = Context(None, notes=Notes())
 
 async def perform(run: Run, jobs: list[Job]) -> None:
     """Run calls that are free to run together, and record how each ends."""
+    if run.parent or len(run.state.jobs) > 1:
+        for job in jobs:
+            if twin := twin_of(run, job):
+                return await hold_up(run, job, twin)  # the next move decides afresh
     lane = [job for job in jobs if runs_on_caller(run, run.catalog.tools[job.call.name])]
-    await _start(run, [job for job in jobs if job not in lane[1:]])
-    run.performing = True
     try:
+        await _start(run, [job for job in jobs if job not in lane[1:]])
+        run.performing = True
         if len(jobs) == 1:
             await _finish(run, jobs[0])
         else:
             await _finish_together(run, jobs, lane)
     finally:
         run.performing = False
+        for job in jobs:
+            _note_end(run, job)
+
+
+def _note_end(run: Run, job: Job) -> None:
+    if ended := run.running.pop(job.call.id, None):
+        ended.set()
 
 
 async def screen(run: Run, jobs: list[Job]) -> None:
@@ -110,6 +122,8 @@ async def _start(run: Run, jobs: list[Job]) -> None:
             run.log.record(
                 ev.CallStarted(call, repeats, read_only=harmless, thread_id=run.state.id)
             )
+            if not harmless and (run.parent or len(run.state.jobs) > 1):
+                run.running[call.id] = asyncio.Event()
     try:
         await run.log.commit()  # write before acting
     except asyncio.CancelledError:  # their tools were not entered, so their outcome is known
@@ -148,7 +162,10 @@ async def _finish_together(run: Run, jobs: list[Job], lane: list[Job]) -> None:
             await tasks[lane[lane.index(job) - 1]]
             if not await _start_in_turn(run, job):
                 return
-        await _finish(run, job)
+        try:
+            await _finish(run, job)
+        finally:
+            _note_end(run, job)
         await log.save()
 
     log.withheld.update(job.call.id for job in jobs)
@@ -176,7 +193,7 @@ async def _finish_together(run: Run, jobs: list[Job], lane: list[Job]) -> None:
 async def _start_in_turn(run: Run, job: Job) -> bool:
     """Start a call, unless those before it have used up the time or put it in doubt."""
     await take_news(run)
-    if is_stopped(run.state, job, run.catalog.tools, run.spent):
+    if is_stopped(run.state, job, run.catalog.tools, run.spent) or twin_of(run, job):
         return False  # the next move sees to it
     await _start(run, [job])
     return True
