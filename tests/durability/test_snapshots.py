@@ -11,7 +11,8 @@ import threading
 import pytest
 
 from support import ROOT
-from thinkact import Agent, AlreadyDecided, Approve, Call, Deny, File, Image, Pending, StorageError
+from support.long_threads import Counting, agent_on, long_thread, with_long_thread
+from thinkact import Agent, AlreadyDecided, Approve, Call, Deny, File, Pending, StorageError
 from thinkact import events as ev
 from thinkact.core.events import AgentRecord, Sent
 from thinkact.core.state import State
@@ -93,7 +94,7 @@ def plain(value):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(3), pytest.param(range(3, 30), marks=pytest.mark.slow)], ids=["few", "more"]
+    "seeds", [range(2), pytest.param(range(2, 30), marks=pytest.mark.slow)], ids=["few", "more"]
 )
 def test_state_from_a_snapshot_equals_state_from_the_whole_log(seeds):
     starts = set()
@@ -118,48 +119,9 @@ def test_state_from_a_snapshot_equals_state_from_the_whole_log(seeds):
     assert len(starts) > 2 * len(seeds)
 
 
-class Counting:
-    """A user's own journal, with just the eight methods. It notes who reads from the start."""
-
-    def __init__(self, journal):
-        self.whole_reads, self._read = [], journal.read
-        for name in ("claim", "renew", "release", "append", "heads", "delete", "close"):
-            setattr(self, name, getattr(journal, name))
-
-    def read(self, thread_id, start=0):
-        if (thread_id, start) == ("t", 0):
-            self.whole_reads.append(threading.current_thread())
-        return self._read(thread_id, start)
-
-
-def long_thread(words="q", user="ann"):
-    """Ten turns, of which eight are summarised. The first has a picture and a denied call."""
-    own, call = {"thread_id": "t"}, Call("pay")
-    events = [
-        ev.UserMessage("Pay", (Image.from_bytes(b"dot", "image/png"),), "first", **own),
-        ev.Replied(calls=(call,), **own),
-        ev.Paused(Pending("approval", "?", call, "old"), **own),
-        ev.Decided("old", "deny", **own),
-        ev.CallFinished(call, "No.", "denied", notes={"secret": words}, **own),
-        ev.Answered("Not paid.", **own),
-    ]
-    for n in range(9):
-        events += [ev.UserMessage(f"{words}{n}", **own), ev.Answered(f"a{n}", **own)]
-    return load_thread("t", user, [*events, ev.Compacted("So far", 18, **own)])
-
-
-def agent_on(journal):
-    return Agent(ScriptedModel(lambda _: "answer " * 150, window=2048), journal=journal)
-
-
-def with_long_thread(journal=None):
-    agent = agent_on(journal := Counting(journal or InMemoryJournal()))
-    agent.threads.add(long_thread())
-    journal.whole_reads.clear()
-    return agent, journal
-
-
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "redis"])
+@pytest.mark.parametrize(
+    "kind", ["sqlite", *(pytest.param(k, marks=pytest.mark.slow) for k in ("postgres", "redis"))]
+)
 def test_turns_read_only_the_end_and_give_the_whole_thread(kind, tmp_path, request):
     where = tmp_path / "j.db" if kind == "sqlite" else request.getfixturevalue(f"{kind}_url")
     agent, journal = with_long_thread(open_journal(where))

@@ -158,7 +158,7 @@ class Prompt:
         run, settings, turn = self._run, self._run.settings, self._run.state.turn
         own = settings.instructions
         if callable(own):
-            own = await run.log.caller.call(own, run.context())
+            own = await run.log.caller.consult(own, run.context())
         if protocol is not self._chosen_for:  # which tools are listed depends on the protocol
             await run.choose_tools()
         self.context = run.context()
