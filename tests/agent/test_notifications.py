@@ -226,3 +226,20 @@ def test_a_wrong_target_is_refused_at_once_and_not_shown(options, caplog):
     with pytest.raises(UsageError, match="notify") as caught:
         Runner(scripted(), **options)
     assert "K3y" not in f"{caught.value}{caplog.text}"
+
+
+async def test_a_thread_is_not_pruned_before_its_notices_are_sent():
+    tried, sent = asyncio.Event(), []
+
+    async def down(notice):
+        tried.set()
+        raise OSError
+
+    agent = scripted("Shipped")
+    async with Runner(agent, notify=[down]) as runner:
+        await runner.asubmit("Order 7?", thread="t")
+        await tried.wait()
+    assert await agent.threads.aprune(float("inf")) == []
+    async with Runner(agent, notify=[sent.append]):
+        await all_sent(agent)
+    assert (sent[0].text, len(await agent.threads.aprune(float("inf")))) == ("Shipped", 1)

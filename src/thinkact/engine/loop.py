@@ -6,10 +6,11 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 
-from thinkact.core.events import Answered, Delta, Noted, Paused, UserMessage
+from thinkact.core.events import Answered, Decided, Delta, Noted, Paused, UserMessage
 from thinkact.core.messages import language_of
 from thinkact.core.moves import Ask, Move, Perform, Record, Screen, next_move
 from thinkact.engine import tracing
+from thinkact.engine.decisions import deny_unless_held
 from thinkact.engine.inbox import clear_read, commit_and_take_news
 from thinkact.engine.log import log_failure
 from thinkact.engine.model_step import ask
@@ -83,6 +84,11 @@ def _next(run: Run) -> Move:
 
 async def _make(run: Run, move: Move) -> None:
     match move:
+        case Record(events) if withdrawals := [e for e in events if isinstance(e, Decided)]:
+            # The next move gives the other events again.
+            if standing := await deny_unless_held(run, withdrawals[0]):
+                run.log.record(standing)
+                run.parked.clear()
         case Record(events):
             if isinstance(end := events[0], Answered) and run.parent is None:
                 await run.log.commit()
