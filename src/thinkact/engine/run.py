@@ -143,6 +143,8 @@ class Run:
     """On the event loop's clock."""
     screened: dict[str, bool | str | Blocked] = field(default_factory=dict)
     """What the approval rule and the toolsets have said of each call, by the call's id."""
+    suspect: set[str] = field(default_factory=set)
+    """The ids of the calls that a toolset has held, or failed to check, after a stranger's text."""
     parked: set[str] = field(default_factory=set)
     """Ids of calls, at any depth, whose sub-agent has gone as far as it can."""
     running: dict[str, asyncio.Event] = field(default_factory=dict)
@@ -210,7 +212,9 @@ class Run:
         return own + [t for name, t in others.items() if all(name != mine.name for mine in own)]
 
     def expiring(self, pause: Paused) -> Paused:
-        """The pause, with the time at which an approval is no longer waited for."""
+        """The pause, with when an approval is no longer waited for, and whether it is suspect."""
+        if pause.pending.kind == "approval" and pause.pending.call.id in self.suspect:
+            pause = replace(pause, pending=replace(pause.pending, suspect=True))
         limits, run = self.settings.limits, self
         while run.parent:
             run = run.parent

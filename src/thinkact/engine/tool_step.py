@@ -81,6 +81,7 @@ async def screen(run: Run, jobs: list[Job]) -> None:
             what = f"The approval rule of {job.call.name!r}, or a hook, failed, so the call waits"
             log_failure(logging.ERROR, what, error)
             run.screened[job.call.id] = True
+            _note_doubt(run, job)
 
 
 def skip_screening(run: Run) -> None:
@@ -104,11 +105,18 @@ async def _verdict(run: Run, job: Job) -> bool | str | Blocked:
         ]
     except ToolError as error:
         return Blocked(hide_secrets(str(error)))
+    if any(said):
+        _note_doubt(run, job)
     need: object = tool.approval
     if callable(need):
         call = replace(job.call, arguments=tool.converted(job.call.arguments, context))
         need = await run.log.caller.consult(need, call, context)
     return " ".join(each for each in (need, *said) if each and isinstance(each, str)) or bool(need)
+
+
+def _note_doubt(run: Run, job: Job) -> None:
+    if run.log.thread.untrusted:
+        run.suspect.add(job.call.id)
 
 
 async def _start(run: Run, jobs: list[Job]) -> None:

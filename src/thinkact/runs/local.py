@@ -52,7 +52,7 @@ logger = logging.getLogger("thinkact")
 class _Task(RunCaller):
     """One thread's run. It publishes the run's events, in the log's order, for readers."""
 
-    streaming = True
+    streaming = joins_deltas = True
     task: asyncio.Task[None]
 
     def __init__(self, executor: LocalExecutor, position: int) -> None:

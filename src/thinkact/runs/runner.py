@@ -63,7 +63,8 @@ class Runner(Generic[Output]):
     Args:
         deps: From a thread's user to the run's `deps`. It may be sync or async.
         approve: Says which calls to approve without asking anyone. It is never asked about one
-            that may repeat a call with an unknown outcome.
+            that may repeat a call with an unknown outcome, or that a stranger's text may have
+            chosen.
         max_runs: How many runs may be under way at once. One more raises `Overloaded`.
         stop_seconds: How long a stop waits for tools that are running.
         notify: Where notices go: functions of a `Notice`, Apprise URLs of shared channels, and

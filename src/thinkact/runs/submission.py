@@ -75,8 +75,8 @@ class Submission:
 def approvals(
     waiting: Sequence[Pending], approve: Callable[[Pending], bool] | None
 ) -> dict[str, Decision]:
-    """The approvals that a rule gives. Only someone who has checked may allow a repeat."""
-    askable = (item for item in waiting if item.kind == "approval" and not item.repeat)
+    """The approvals that a rule gives. A repeat, or a stranger's choice, needs a person."""
+    askable = (p for p in waiting if p.kind == "approval" and not (p.repeat or p.suspect))
     return {item.id: Approve(by="--yes") for item in askable if approve and approve(item)}
 
 

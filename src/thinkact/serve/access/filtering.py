@@ -148,6 +148,7 @@ class EventFilter:
             pending.repeat,
             earlier=pending.earlier,
             copied=pending.copied,
+            suspect=pending.suspect,
             expires=pending.expires,
             may_decide=mine,
             client=await viewer.rules.is_clients(pending),

@@ -176,6 +176,7 @@ def pending_json(pending: ShownPending) -> Json:
         "question": pending.question,
         "call": None if pending.hidden else to_json(pending.call),
         "repeat": pending.repeat,
+        "suspect": pending.suspect,
         "earlier": to_json(pending.earlier),
         "copied": pending.copied,
         "expires": pending.expires,

@@ -87,6 +87,7 @@ def _replies() -> Json:
             question=_TEXT,
             call={"anyOf": [_ref("Call"), _NULL]},
             repeat=_FLAG,
+            suspect=_FLAG,
             earlier=_list(_ref("Call")),
             copied=_FLAG,
             expires={"type": ["number", "null"]},
