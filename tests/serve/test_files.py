@@ -1,7 +1,11 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from support.serving import texts, upload
 from thinkact import Call, File
+from thinkact.journal.entries import Entries
 
 PAGE = File.from_bytes(b"<script>alert(1)</script>", '报告 "1";.html', text="For the model")
 
@@ -97,3 +101,53 @@ def test_a_file_that_is_not_base64_is_read_whole_or_refused(serve, shop):
 def test_staff_who_leave_out_the_owner_are_told_to_name_her(serve, shop, staffed):
     boss = serve(shop.agent(), **staffed).signed_in("boss")
     assert "?user=" in boss.get("/threads/c/files/0").json()["error"]["message"]
+
+
+def link_from(client, **headers):
+    body = {"messages": [{"role": "user", "content": "Report"}], "user": "ann"}
+    reply = client.post("/v1/chat/completions", json=body, headers=headers).json()
+    return reply["files"][0]["url"].removeprefix(client.url), reply["conversationId"]
+
+
+def test_a_link_opens_just_its_file_with_no_key_and_only_for_a_time(serve, shop, monkeypatch):
+    def two():
+        return [PAGE, File.from_bytes(b"Other", "b.txt")]
+
+    agent = shop.agent(*[Call("two"), "Here."] * 2, tools=[two])
+    client = serve(agent, api_key="key")
+    link, name = link_from(client, authorization="Bearer key")
+    assert serve(agent, api_key="key").get(link).content == PAGE.read()
+    assert serve(agent, api_key="changed").get(link).status_code == 401
+    other = agent.threads.get(name).files[1].digest
+    for part, forged in [
+        (PAGE.digest, other),
+        (f"/files/{PAGE.digest}", ""),
+        (name, "c"),
+        ("user=ann", "user=bob"),
+        ("expires=", "expires=1"),
+        ("signature=", "signature=中"),
+    ]:
+        assert client.get(link.replace(part, forged)).status_code == 401
+    agent.threads.erase("ann")
+    assert client.get(link).status_code == 404
+
+    monkeypatch.setattr("thinkact.serve.http.signing.LINK_SECONDS", -1)
+    link, _ = link_from(client, authorization="Bearer key")
+    assert "expired" in client.get(link).json()["error"]["message"]
+    assert client.signed_in("key").get(link).is_success
+
+
+def test_a_link_for_a_user_with_a_cookie_needs_that_cookie(serve, shop):
+    agent = shop.agent(Call("report"), "Here.", tools=[report])
+    client = serve(agent, authenticate=lambda request: request.cookies.get("user"))
+    link, _ = link_from(client, cookie="user=ann")
+    assert client.get(link, headers={"cookie": "user=ann"}).is_success
+    assert client.get(link).status_code == 401
+
+
+def test_a_link_that_was_signed_with_a_stored_secret_still_opens(serve, shop):
+    saved = json.loads((Path(__file__).parents[1] / "fixtures/link_secret_v1.json").read_text())
+    agent = shop.agent("Got it.")
+    agent.run(["See", PAGE], thread="c", user="ann")
+    Entries(agent.threads.store.journal, "secret").update("links", lambda _: saved["entry"])
+    assert serve(agent, api_key="key").get(saved["link"]).content == PAGE.read()

@@ -151,6 +151,8 @@ def test_files_go_in_stay_in_the_history_and_come_out_as_links(serve, shop, staf
     picture = {"type": "file", "file": {"file_data": "data:image/png;base64,AA=="}}
     answer, url = chat.say([table, picture], stream=True).removesuffix(")").split("](")
     assert answer == "Here.\n\n- [\\[总\\].txt"
+    assert client.get(url).text == "Total: 7"
+    url = url.partition("&expires")[0]
     got = [client.get(url, headers={"Authorization": f"Bearer {name}"}) for name in ("ann", "bob")]
     assert (got[0].text, got[1].status_code, client.get(url).status_code) == ("Total: 7", 404, 401)
     chat.say("Thanks")

@@ -33,6 +33,7 @@ from thinkact.serve.conversations import Conversations
 from thinkact.serve.http.bodies import Reply, error_reply
 from thinkact.serve.http.gate import Authenticate, Gate, MayDecide, MayInspect
 from thinkact.serve.http.middleware import AllRequests, RouteChecks
+from thinkact.serve.http.signing import LinkSigner
 
 APIS = ("api", "page", "openai", "ag-ui", "mcp")
 MAX_BODY = 32 * 2**20
@@ -121,6 +122,7 @@ def create_app(
         runner = Client(tenants, temporal, deps=deps, notify=notify, link=link)
     app = _assemble(Conversations(runner), gate, rules, apis, max_runs, max_body)
     app.state.runner, app.state.link, app.state.max_body = runner, link, max_body
+    app.state.signer = LinkSigner(agent.threads.store, gate.key) if gate.locked else None
     return app
 
 

@@ -9,6 +9,7 @@ from thinkact.engine.admission import Post
 from thinkact.engine.attachments import MAX_FILES
 from thinkact.serve.access.caller import Caller, caller_of
 from thinkact.serve.access.filtering import Feed, Viewer
+from thinkact.serve.access.inheriting import HistorySource
 from thinkact.serve.access.rules import Rules
 from thinkact.serve.access.shown import (
     Card,
@@ -32,6 +33,7 @@ __all__ = [
     "Conversation",
     "Feed",
     "FilesMade",
+    "HistorySource",
     "Outcome",
     "Post",
     "Progress",

@@ -30,6 +30,7 @@ from thinkact.runs.submission import Submission
 from thinkact.serve.access import client_input, deciding
 from thinkact.serve.access.filtering import Feed, Viewer
 from thinkact.serve.access.guarding import ClientGuards
+from thinkact.serve.access.inheriting import HistorySource, inheriting
 from thinkact.serve.access.reader import ConversationReader
 from thinkact.serve.access.remembered import UserFacts
 from thinkact.serve.access.shown import Card, Conversation, Transcript
@@ -182,6 +183,7 @@ class Caller:
         must_call: bool = False,
         context: str = "",
         history: Sequence[Json] = (),
+        source: HistorySource | None = None,
         branch: tuple[Conversation, int | None] | None = None,
         questions: Sequence[str] | None = None,
         must_exist: bool = False,
@@ -197,6 +199,7 @@ class Caller:
             must_call: Whether the model is told to call one of them.
             context: What the client says of its surroundings.
             history: Messages in OpenAI's form, with which a new conversation starts.
+            source: Another of the caller's conversations, which that history came from.
             branch: Another of the caller's conversations, and the position of a message in it or
                 `None` for its end. A new conversation starts as a copy of what came before that.
             questions: The id of the question that the message is meant to answer, or none at all.
@@ -241,15 +244,17 @@ class Caller:
                 if self._viewer.rules.has_deciders:
                     await deciding.check_copies(self._conversations, thread, signed)
             elif branch:
-                source = await self._conversations.read(await self._reader.locate(branch[0]))
-                start = branch_of(source, branch[1], location.thread_id)
+                start = branch_of(await self._own_thread(branch[0]), branch[1], location.thread_id)
                 log, signed = start.events, {}
                 prepared.append((location, log))
             else:
                 start = client_input.import_history(history, location.thread_id, location.user)
                 if decisions or (message is None and start is None):
                     raise not_found(location.name)
-                start = start and await self._guards.history(start)
+                if start:
+                    original = source and await self._own_thread(source.conversation)
+                    start = await self._guards.history(start)
+                    start = await inheriting(self._conversations.agent, start, source, original)
                 log, signed = start.events if start else [], {}
                 prepared.append((location, log))
             submission = Submission(
@@ -283,6 +288,17 @@ class Caller:
         event_filter = self._reader.filter_for(location)
         await event_filter.recall(log[: following.position])
         return Feed(following, event_filter, self._viewer, request_id=request_id)
+
+    async def _own_thread(self, conversation: Conversation) -> Thread:
+        return await self._conversations.read(await self._reader.locate(conversation))
+
+    @_filtered
+    async def ends_with(self, conversation: Conversation, position: int, time: float) -> bool:
+        """Whether the event of that position and time is its last. Only that one is read."""
+        location = await self._reader.locate(conversation)
+        if await self._conversations.unread(location):
+            return False
+        return [e.time for e in await self._threads.aevents(location.thread_id, position)] == [time]
 
     @_filtered
     async def send_as_staff(

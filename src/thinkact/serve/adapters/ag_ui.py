@@ -20,6 +20,7 @@ from starlette.responses import Response
 
 from thinkact import Approve, Call, Deny, File, Image, Pending, Provide, Tool, UsageError
 from thinkact.core import events as ev
+from thinkact.core.concurrency import in_new_thread
 from thinkact.core.events import Decision
 from thinkact.core.messages import Json
 from thinkact.core.protocol import ASK_USER, Channel
@@ -63,13 +64,13 @@ async def run(request: Request) -> Response:
         last.parts() if last else None,
         body.decisions(conversation.pending),
         key=last.key if last else None,
-        tools=body.offered(),
+        tools=await in_new_thread(body.offered) if body.tools else [],
         context=body.instructions(),
         history=[] if conversation.exists else [message.openai_form() for message in said],
         timezone=body.timezone,
     )
     translation = Translation(
-        conversation, body.messages, FileLinks(request), steps=caller.inspects
+        conversation, body.messages, await FileLinks.of(request), steps=caller.inspects
     )
     past = await caller.read(conversation) if conversation.exists else None
     missed = list(translation.catch_up(past, feed.start)) if past else []

@@ -165,7 +165,7 @@ class Mcp:
     ) -> types.ContentBlock:
         """A link to the file. Over stdio there is no server to fetch it from, so it comes whole."""
         if self._local is None:
-            url = FileLinks(cast("Request", context.request)).url(conversation, file)
+            url = (await FileLinks.of(cast("Request", context.request))).url(conversation, file)
             return types.ResourceLink(
                 uri=url, name=file.name, mime_type=file.media_type, size=file.size
             )

@@ -15,6 +15,7 @@ from thinkact.core.messages import Json
 from thinkact.core.public_json import to_json
 from thinkact.serve.access import Conversation
 from thinkact.serve.errors import bad_request
+from thinkact.serve.http.signing import LinkSigner
 
 
 def uploaded(name: str, data: str, media_type: str = "") -> File:
@@ -54,15 +55,26 @@ def download(file: File, content: bytes) -> Response:
 class FileLinks:
     """Says where a conversation's files are, to a client that does not know this server's API."""
 
-    def __init__(self, request: Request) -> None:
+    @classmethod
+    async def of(cls, request: Request) -> FileLinks:
+        """Links are signed, unless the server is open or the user has signed in by a cookie."""
+        by_cookie = "cookie" in request.headers and "authorization" not in request.headers
+        if signer := None if by_cookie else request.app.state.signer:
+            await signer.load()
+        return cls(request, signer)
+
+    def __init__(self, request: Request, signer: LinkSigner | None) -> None:
+        self._signer = signer
         link, url = request.app.state.link, request.url
         own = f"{url.scheme}://{url.netloc}{quote(request.scope.get('root_path', ''))}"
         self._base = link.rstrip("/") if isinstance(link, str) else own
 
     def url(self, conversation: Conversation, file: File) -> str:
-        owner = {"user": conversation.user} if conversation.user else {}
+        query = {"name": file.name} | ({"user": conversation.user} if conversation.user else {})
+        if self._signer:
+            query = self._signer.signed(conversation.id, file.digest, query)
         path = f"threads/{quote(conversation.id, safe='')}/files/{file.digest}"
-        return f"{self._base}/{path}?{urlencode({'name': file.name} | owner)}"
+        return f"{self._base}/{path}?{urlencode(query)}"
 
     def as_json(self, conversation: Conversation, files: list[File]) -> list[Json]:
         return [to_json(file) | {"url": self.url(conversation, file)} for file in files]

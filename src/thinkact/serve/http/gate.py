@@ -58,12 +58,12 @@ class Gate:
         hosts: Iterable[str],
         origins: Iterable[str],
     ) -> None:
-        self._key = (api_key or os.environ.get("THINKACT_API_KEY", "")).strip()
-        self.keyed = bool(self._key)
+        self.key = (api_key or os.environ.get("THINKACT_API_KEY", "")).strip()
+        self.keyed = bool(self.key)
         self._authenticate = authenticate
         self._hosts = {_host_of(host.rpartition("://")[2]) for host in _listed(hosts)}
         self.origins = {_origin_of(origin) for origin in _listed(origins)}
-        self.locked = bool(self._key or authenticate)
+        self.locked = bool(self.key or authenticate)
         if not all("://" in origin for origin in self.origins):
             raise UsageError('Each allowed origin is one site, such as "https://app.example.com".')
 
@@ -75,7 +75,7 @@ class Gate:
                 "This server answers only its own machine. To open it, set THINKACT_API_KEY."
             )
         # With a key any name will do: a page that rebinds its name to this address has no key.
-        if self._key and not self._hosts:
+        if self.key and not self._hosts:
             return
         host = _host_of(request.headers.get("host", ""))
         own = (request.scope.get("server") or ("",))[0]
@@ -104,7 +104,7 @@ class Gate:
 
     def _has_key(self, request: Request) -> bool:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        right = hmac.compare_digest(key.strip().encode("latin-1"), self._key.encode())
+        right = hmac.compare_digest(key.strip().encode("latin-1"), self.key.encode())
         return self.keyed and right and scheme.lower() == "bearer"
 
     async def user_of(self, request: Request) -> str | None:

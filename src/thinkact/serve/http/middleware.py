@@ -87,13 +87,8 @@ class RouteChecks:
             request = Request(scope)
             if not (linkable and request.headers.get("sec-fetch-dest") == "document"):
                 self._gate.check_site(request)
-            user = await self._gate.user_of(request)
-            if user is not None:
-                scope[_REPLY_HEADERS][USER_HEADER] = quote(user, safe="")
-                if unquote(request.headers.get(USER_HEADER, quote(user))) != user:
-                    problem = "Someone else has signed in since this page was opened. Reload it."
-                    raise Refusal(409, "other_user", problem)
-            viewer = Viewer(self._rules, user, await self._rules.may_inspect(user))
+            by_link = linkable and "signature" in request.query_params
+            viewer = await (self._holder_of_link(request) if by_link else self._viewer(request))
             caller = Caller(self._conversations, viewer).as_user(request.query_params.get("user"))
             if (length := request.headers.get("content-length", "")).isdecimal():
                 self._check_size(int(length))
@@ -106,6 +101,26 @@ class RouteChecks:
                 self._requests -= 1
 
         return checked
+
+    async def _viewer(self, request: Request) -> Viewer:
+        user = await self._gate.user_of(request)
+        if user is not None:
+            request.scope[_REPLY_HEADERS][USER_HEADER] = quote(user, safe="")
+            if unquote(request.headers.get(USER_HEADER, quote(user))) != user:
+                problem = "Someone else has signed in since this page was opened. Reload it."
+                raise Refusal(409, "other_user", problem)
+        return Viewer(self._rules, user, await self._rules.may_inspect(user))
+
+    async def _holder_of_link(self, request: Request) -> Viewer:
+        """With a good signature, the file's owner. Without, credentials are needed as usual."""
+        signer, path, query = request.app.state.signer, request.path_params, request.query_params
+        if signer and await signer.accepts(path["conversationId"], path["digest"], query):
+            return Viewer(self._rules, query.get("user"), inspects=False)
+        try:
+            return await self._viewer(request)
+        except Refusal as refusal:
+            problem = "This link has expired or is damaged. Ask for the file again."
+            raise Refusal(refusal.status, refusal.code, problem) from None
 
     def _counting(self, receive: Receive) -> Receive:
         size = 0

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from thinkact import Tool, UsageError
+from thinkact.core.concurrency import in_new_thread
 from thinkact.core.messages import Json
 from thinkact.serve.access.client_input import client_tool
 from thinkact.serve.errors import bad_request
@@ -79,11 +80,15 @@ class CompletionRequest(BaseModel):
         names = (headers.get("x-openwebui-user-id"), self.safety_identifier, self.user)
         return next((str(name) for name in names if name not in (None, "")), "")
 
-    def history(self) -> list[Json]:
+    def history(self, start: int = 0) -> list[Json]:
         """The messages, with attachments as `File`s, and without the links that we added."""
-        return list(map(_readable, self.messages))
+        return list(map(_readable, self.messages[start:]))
 
-    def offered(self) -> list[Tool]:
+    async def offered(self) -> list[Tool]:
+        """The client's tools. Reading hundreds of schemas would hold up the event loop."""
+        return await in_new_thread(self._offered) if self.tools else self._offered()
+
+    def _offered(self) -> list[Tool]:
         functions = [tool.function for tool in self.tools or ()]
         if isinstance(self.tool_choice, _Choice):
             name = self.tool_choice.function.name

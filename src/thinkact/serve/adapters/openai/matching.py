@@ -1,19 +1,21 @@
 """Matches the history that a client sends to the conversation that it belongs to.
 
 That conversation has steps which the client never saw: calls, files, hand-offs. So it goes on, or
-a branch of it does if the client has gone back. Only a history that fits none is imported.
+a branch of it does if the client has gone back. Only a history that fits none is imported, and
+the conversation that it has most in common with is then its source.
 """
 
 from __future__ import annotations
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from thinkact import File, Image, Provide
 from thinkact.core import events as ev
 from thinkact.core.messages import Json
-from thinkact.serve.access import Caller, Conversation, ShownEvent, ShownPending
+from thinkact.serve.access import Caller, Conversation, HistorySource, ShownEvent, ShownPending
 from thinkact.serve.access.client_input import import_history
 from thinkact.serve.errors import Refusal, bad_request
 from thinkact.serve.http.files import without_links
@@ -23,6 +25,8 @@ MAX_READ = 64
 """How many of those conversations are read, among the ones whose titles fit."""
 LATEST = 8
 """The latest conversations are read whatever their titles, as they may have been renamed."""
+MAX_REPEATS = 8
+"""Of words that were said many times, only the latest count in finding a history's source."""
 
 _MADE_ID = "[0-9a-f]{24}"
 _CALL_ID = re.compile(f"call_([0-9a-f]{{16}})(?:_({_MADE_ID}))?")
@@ -148,6 +152,10 @@ class ConversationSearch:
         self._key = key
         self._said = _exchanges(enumerate(recorded), "history")
         self._unspoken = self._unspoken_in(recorded)
+        self._read: set[str] = set()
+        self._source: HistorySource | None = None
+        self._shared = 0
+        """How many of the history's messages and answers the source has."""
 
     async def best(self) -> HistoryMatch | None:
         """The latest conversation that ends where the history does, or else one that went on."""
@@ -162,6 +170,20 @@ class ConversationSearch:
                 break
         return found
 
+    async def source(self) -> HistorySource | None:
+        """Where a history came from, once `best` has found that it fits no conversation."""
+        if self._said and not (self._source and self._source.gave_all):
+            # A trimmed history has lost the message that its conversation's title was made of.
+            for each in (await self._caller.conversations(limit=MAX_READ))[0]:
+                if self._is_own(each) and each.id not in self._read:
+                    await self.match(each)
+                if self._source and self._source.gave_all:
+                    break
+        return self._source
+
+    def _is_own(self, conversation: Conversation) -> bool:
+        return conversation.served and conversation.user == self._caller.user
+
     async def _candidates(self) -> AsyncIterator[Conversation]:
         if not self._said:
             return
@@ -172,7 +194,7 @@ class ConversationSearch:
             for each in sorted(page, key=lambda each: not opening.startswith(each.title)):
                 asks = any(pending.kind == "question" for pending in each.pending)
                 likely = limit == LATEST or asks or opening.startswith(each.title)
-                if likely and each.served and each.user == self._caller.user:
+                if likely and self._is_own(each):
                     if each.id not in seen:
                         yield each
                     seen.add(each.id)
@@ -180,6 +202,7 @@ class ConversationSearch:
                 return
 
     async def match(self, conversation: Conversation) -> HistoryMatch | None:
+        self._read.add(conversation.id)
         try:
             transcript = await self._caller.read(conversation)
         except Refusal:  # deleted or damaged, which must not stop the user's other chats
@@ -189,12 +212,34 @@ class ConversationSearch:
         stored = _exchanges(placed, conversation.id)
         if self._key and any(each.message.request_id == self._key for each in stored):
             return HistoryMatch(conversation, repeat=True)
+        self._compare(conversation, stored)
         if not (count := await self._covered(conversation, stored)):
             return None
         cut = stored[count].position if count < len(stored) else None
         system, results = self._unspoken_in(e for at, e in placed if cut is None or at < cut)
         fits = system == self._unspoken[0] and results >= self._unspoken[1]
         return HistoryMatch(conversation, cut) if fits else None
+
+    def _compare(self, conversation: Conversation, stored: list[_Exchange]) -> None:
+        """Take the conversation as the source, if it shares more with the history than others."""
+        # Each message votes for where the history starts in the conversation, and so does each
+        # answer, as either may have been edited.
+        places: defaultdict[tuple[bool, str], list[int]] = defaultdict(list)
+        for at, each in enumerate(stored):
+            places[False, each.message.text.strip()].append(at)
+            for text in each.told:
+                places[True, text].append(at)
+        starts: Counter[int] = Counter()
+        for index, said in enumerate(self._said):
+            for key in ((False, said.message.text.strip()), *((True, text) for text in said.told)):
+                starts.update(at - index for at in places.get(key, [])[-MAX_REPEATS:])
+        if (shared := max(starts.values(), default=0)) > self._shared:
+            first = max(start for start in starts if starts[start] == shared)
+            following = range(first + 1, min(first + len(self._said) + 1, len(stored)))
+            ends = [stored[max(at, 0)].position for at in following]
+            gave_all = all((True, text) in places for said in self._said for text in said.told)
+            self._source = HistorySource(conversation, ends, len(ends) == len(self._said), gave_all)
+            self._shared = shared
 
     async def _covered(self, conversation: Conversation, stored: list[_Exchange]) -> int:
         """How many of the stored exchanges the history accounts for, or 0 if it departs from them.

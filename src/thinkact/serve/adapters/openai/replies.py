@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -24,6 +24,7 @@ from thinkact.serve.access import (
     person_will_reply,
 )
 from thinkact.serve.adapters.openai import matching
+from thinkact.serve.adapters.openai.shortcuts import ReplyPlace
 from thinkact.serve.errors import Refusal
 from thinkact.serve.http.bodies import Reply, error_json, frame
 from thinkact.serve.http.files import FileLinks
@@ -44,6 +45,8 @@ class ClientTurn:
     """What the content starts with."""
     found_by_words: bool
     """Whether the client's next history leads back to the conversation, though it has no name."""
+    remember: Callable[[str, ReplyPlace], None]
+    """Is given a reply that simply answers, which the client's next history should end with."""
 
     def content(self, outcome: Outcome) -> str:
         """The reply's text. It names the conversation while that waits, or a person has it."""
@@ -69,6 +72,7 @@ class CompletionWriter:
         self._turn = source if isinstance(source, ClientTurn) else None
         self._outcome = source if isinstance(source, Outcome) else Outcome()
         self._inspects = caller.inspects
+        self._answered_at: ReplyPlace | None = None
         self._head = {
             "id": f"chatcmpl-{new_id()}",
             "created": int(time.time()),
@@ -122,7 +126,9 @@ class CompletionWriter:
             return
         conversation, feed, thinking = self._turn.conversation, self._turn.feed, False
         async with aclosing(feed.events()) as events:
-            async for _, event in events:
+            async for position, event in events:
+                if isinstance(event, ev.Answered):
+                    self._answered_at = ReplyPlace(conversation.id, position, event.time)
                 if isinstance(event, ev.Delta):
                     if event.thread_id == conversation.id and event.channel == "thought":
                         thinking = True
@@ -159,7 +165,10 @@ class CompletionWriter:
         if calls:
             said = "\n\n".join(filter(None, [*turn.missed, outcome.answer]))
             return {"tool_calls": calls} | ({"content": said} if said else {}), "tool_calls"
-        return {"content": turn.content(outcome)}, "stop"
+        content = turn.content(outcome)
+        if self._answered_at and outcome.status == "answered" and not outcome.steered:
+            turn.remember(content, self._answered_at)
+        return {"content": content}, "stop"
 
     def _usage(self) -> Json:
         usage = self._outcome.usage

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from thinkact.core.messages import Json
-from thinkact.serve.access import Caller, Conversation, Feed, Outcome, caller_of, texts_of
+from thinkact.serve.access import (
+    Caller,
+    Conversation,
+    Feed,
+    HistorySource,
+    Outcome,
+    caller_of,
+    texts_of,
+)
 from thinkact.serve.adapters.openai import matching, retries
 from thinkact.serve.adapters.openai.form import CompletionRequest, is_side_task
 from thinkact.serve.adapters.openai.matching import ClientHistory
 from thinkact.serve.adapters.openai.replies import ClientTurn, CompletionWriter
 from thinkact.serve.adapters.openai.retries import RecentAttempts, RequestAttempt
+from thinkact.serve.adapters.openai.shortcuts import RecentReplies, ReplyPlace
 from thinkact.serve.errors import Refusal, not_found
 from thinkact.serve.http.bodies import EventStream, Reply, read_body
 from thinkact.serve.http.files import FileLinks
@@ -25,6 +34,7 @@ _OTHER_RESULTS = ("already_decided", "not_waiting")
 class OpenAi:
     def __init__(self) -> None:
         self._attempts = RecentAttempts()
+        self._replies = RecentReplies()
 
     async def models(self, request: Request) -> Response:
         return Reply({"object": "list", "data": [_model(caller_of(request))]})
@@ -43,13 +53,14 @@ class OpenAi:
             text, usage = await caller.side_task(body.history())
             answer = CompletionWriter(caller, Outcome("answered", text, usage=usage))
         else:
-            history = ClientHistory.of(body.history())
-            conversation, feed = await self._turn(caller, body, history, request.headers)
-            missed = await _missed(caller, conversation, feed, history)
+            conversation, feed, missed = await self._turn(caller, body, request.headers)
             # A client appends the content to the history's last message, if that is ours.
             lead = "\n\n" if body.messages[-1].get("role") == "assistant" else ""
-            links = FileLinks(request)
-            turn = ClientTurn(conversation, feed, links, missed, lead, caller.is_one_person)
+            links = await FileLinks.of(request)
+            remember = partial(self._replies.add, caller.user, body.messages)
+            turn = ClientTurn(
+                conversation, feed, links, missed, lead, caller.is_one_person, remember
+            )
             answer = CompletionWriter(caller, turn)
         if body.stream:
             with_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -57,23 +68,25 @@ class OpenAi:
         return await answer.whole()
 
     async def _turn(
-        self,
-        caller: Caller,
-        body: CompletionRequest,
-        history: ClientHistory,
-        headers: Mapping[str, str],
-    ) -> tuple[Conversation, Feed]:
-        if history.asks_status and history.named:
-            conversation = await caller.open(history.named)
-            if not conversation.exists:
-                raise not_found(history.named)
-            return conversation, await caller.watch(conversation)
+        self, caller: Caller, body: CompletionRequest, headers: Mapping[str, str]
+    ) -> tuple[Conversation, Feed, list[str]]:
+        """Start or join the request's turn. Also gives what the client has missed."""
         if key := headers.get("idempotency-key"):
-            return await _send(caller, body, history, key)
+            history = ClientHistory.of(body.history())
+            turn = await _status(caller, history) or await _send(caller, body, history, key)
+            return *turn, await _missed(caller, *turn, history)
         attempt = RequestAttempt.of(body, headers, caller.user)
         async with self._attempts.admitting(attempt) as repeats:
-            joined = await _join(caller, body, history, attempt) if repeats else None
-            return joined or await _send(caller, body, history, attempt.new_id(), attempt.new_id())
+            place = None if repeats else self._replies.take(caller.user, body.messages)
+            if place and (went_on := await _go_on(caller, body, place, attempt.new_id())):
+                return went_on
+            history = ClientHistory.of(body.history())
+            turn = (
+                await _status(caller, history)
+                or (await _join(caller, body, history, attempt) if repeats else None)
+                or await _send(caller, body, history, attempt.new_id(), attempt.new_id())
+            )
+        return *turn, await _missed(caller, *turn, history)
 
 
 def _model(caller: Caller) -> Json:
@@ -91,6 +104,46 @@ async def _missed(
     return list(filter(history.lacks, texts_of(missed, conversation)))
 
 
+async def _status(caller: Caller, history: ClientHistory) -> tuple[Conversation, Feed] | None:
+    """Follow the conversation, if the history only asks how that stands."""
+    if not (history.asks_status and history.named):
+        return None
+    conversation = await caller.open(history.named)
+    if not conversation.exists:
+        raise not_found(history.named)
+    return conversation, await caller.watch(conversation)
+
+
+async def _sender(
+    caller: Caller, body: CompletionRequest, key: str
+) -> Callable[..., Awaitable[Feed]]:
+    """`Caller.send`, with what the request says beside its messages."""
+    tools = await body.offered()
+    return partial(
+        caller.send, key=key, tools=tools, must_call=body.must_call, timezone=body.timezone
+    )
+
+
+async def _go_on(
+    caller: Caller, body: CompletionRequest, place: ReplyPlace, key: str
+) -> tuple[Conversation, Feed, list[str]] | None:
+    """Send the last message to the conversation of the reply before it, if that is its latest."""
+    if body.conversation_id or not caller.is_one_person:
+        return None
+    conversation = await caller.open(place.conversation_id)
+    is_own = conversation.exists and conversation.user == caller.user
+    if not (is_own and matching.has_made_id(conversation)):
+        return None
+    history, send = ClientHistory.of(body.history(-3)), await _sender(caller, body, key)
+    async with caller.exclusively(conversation):
+        if not await caller.ends_with(conversation, place.position, place.time):
+            return None
+        feed = await send(conversation, history.message)
+    if feed.start == place.position + 1:
+        return conversation, feed, []
+    return conversation, feed, await _missed(caller, conversation, feed, history)
+
+
 async def _send(
     caller: Caller,
     body: CompletionRequest,
@@ -103,9 +156,7 @@ async def _send(
     `new` is the id for a new conversation. Without one, the id is made from `key`.
     """
     name, message = body.conversation_id, history.message
-    send = partial(
-        caller.send, key=key, tools=body.offered(), must_call=body.must_call, timezone=body.timezone
-    )
+    send, source = await _sender(caller, body, key), None
     if known := name or history.named:
         conversation = await caller.open(known)
         try:
@@ -115,6 +166,7 @@ async def _send(
             # With other results than it was given, the history is a branch of that conversation.
             if name or refusal.code not in _OTHER_RESULTS:
                 raise
+            source = HistorySource(conversation)
     conversation = await caller.open(name or new, key)
     # Among strangers who share a key, another's conversation could hold just the same words.
     if history.follows_on and caller.is_one_person and not (known or conversation.exists):
@@ -134,7 +186,11 @@ async def _send(
         if match:
             branch = (match.conversation, match.cut)
             return conversation, await send(conversation, message, branch=branch)
-    return conversation, await send(conversation, message, history=history.earlier)
+        source = await search.source()
+        # The staff would never see a new conversation, so an edit must not lead away from them.
+        if source and source.conversation.human and not source.went_on:
+            return source.conversation, await send(source.conversation, message)
+    return conversation, await send(conversation, message, history=history.earlier, source=source)
 
 
 async def _join(
@@ -158,10 +214,5 @@ async def _join(
         return None
     if turn.key is None or turn.conversation.status == "cancelled":  # or it would be resumed
         return turn.conversation, await caller.watch(turn.conversation)
-    return turn.conversation, await caller.send(
-        turn.conversation,
-        history.message,
-        key=turn.key,
-        tools=body.offered(),
-        must_call=body.must_call,
-    )
+    send = await _sender(caller, body, turn.key)
+    return turn.conversation, await send(turn.conversation, history.message)
