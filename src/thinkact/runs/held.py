@@ -60,7 +60,7 @@ class Held:
 
     async def keep(self, asked: Submission) -> bool:
         """Hold a submission's decisions. Returns whether its thread is there to take them."""
-        thread = await self._agent.threads.aget(asked.thread_id)
+        thread = await self._store.aopen(asked.thread_id, asked.decisions)
         if not (thread and thread.user == asked.user):
             return False
         new = [pair for pair in asked.decisions.items() if thread.check_decision(*pair)]
@@ -72,7 +72,7 @@ class Held:
             add = partial(self._held.add, mine, self._agent.name, asked.user)
             _check_same(await self._store.call(add), mine)
         # Another process may have had its own decision taken in, and let go, since we read.
-        if new and (now := await self._agent.threads.aget(thread.id)):
+        if new and (now := await self._store.aopen(thread.id, asked.decisions)):
             try:
                 for pair in new:
                     now.check_decision(*pair)

@@ -251,7 +251,7 @@ class Following:
             # No run can take a damaged thread, so waiting for one would never end. Loading it
             # raises. That is done ever more rarely: at the 4th look with no news, the 8th, ...
             if (quiet := quiet + 1) >= 4 and quiet.bit_count() == 1:
-                await self._threads.aget(self.thread_id)
+                await self._threads.store.aopen(self.thread_id)
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, LONGEST_POLL_SECONDS)
 

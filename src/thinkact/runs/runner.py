@@ -122,11 +122,12 @@ class Runner(Generic[Output]):
         self._open_on_use()
 
         async def prepare() -> tuple[Submission, Events]:
-            stored = await self._threads.aget(named.id)
+            store, about = self._threads.store, [request_id, *(decisions or ())]
+            stored = await store.aopen(named.id, about)
             if user and named is not thread and not (stored and stored.user == user):
-                stored = await self._threads.aget(scoped_id(user, named.id)) or stored
+                stored = await store.aopen(scoped_id(user, named.id), about) or stored
             known = stored or named
-            check_user(known, user if known.user or known.events else None)
+            check_user(known, user if known.user or known.log else None)
             if stored and named is thread:  # refuses a copy that has fallen behind
                 with suppress(ThreadBusy):
                     await self._threads.aadd(named)
@@ -140,7 +141,7 @@ class Runner(Generic[Output]):
             )
             if asked.is_timer and stored and not stored.has(request_id):
                 _check_free(stored)
-            return replace(asked, history=named if named.events else None), known.events
+            return replace(asked, history=named if named.log else None), known.log
 
         return await self.aread((await self.send(prepare, joins=True)).thread_id)
 
@@ -203,7 +204,11 @@ class Runner(Generic[Output]):
         An event that is only streamed has the position of the next stored one.
         """
         self._open_on_use()
-        found = await self.aread(thread)
+        async with aclosing(self._follow(await self.aread(thread), start)) as events:
+            async for placed in events:
+                yield placed
+
+    async def _follow(self, found: Thread, start: int) -> AsyncGenerator[Placed, None]:
         following = self.watch(found.id, found.user, max(start, 0))
         async with aclosing(following.events()) as events:
             async for placed in events:
@@ -371,7 +376,7 @@ class Runner(Generic[Output]):
         )
         await leave_message(self.agent.settings, self._threads.store, thread, request)
         with suppress(ThreadBusy, Overloaded, Stopping):  # in case that run has just ended
-            await self._executor.start(Submission(thread.id, thread.user), len(thread.events))
+            await self._executor.start(Submission(thread.id, thread.user), len(thread.log))
 
     async def _start(self, asked: Submission, events: Events, position: int) -> Live | None:
         # To the engine a repeated decision means "carry on", which a later turn must not hear.
@@ -410,8 +415,9 @@ class Runner(Generic[Output]):
             return False
         if asked.carries_on:
             return joins and running
-        thread = await self._threads.aget(asked.thread_id)
-        return thread is not None and thread.user == asked.user and asked.is_in(thread.events)
+        about = [asked.request_id, *asked.decisions]
+        thread = await self._threads.store.aopen(asked.thread_id, about)
+        return thread is not None and thread.user == asked.user and asked.is_in(thread.log)
 
     def stream(
         self,
@@ -437,14 +443,15 @@ class Runner(Generic[Output]):
 
     async def _at_rest(self, thread: Thread) -> Thread:
         """The thread, once no run has work to do in it."""
-        async for _ in self.afollow(thread, len(thread.events)):
+        self._open_on_use()
+        async for _ in self._follow(thread, len(thread.log)):
             pass
         return await self.aread(thread)
 
     async def aread(self, thread: str | Thread) -> Thread:
         """The thread as the journal has it now."""
         thread_id = thread.id if isinstance(thread, Thread) else thread
-        if (found := await self._threads.aget(thread_id)) is None:
+        if (found := await self._threads.store.aopen(thread_id)) is None:
             raise UsageError(f"There is no thread {thread_id!r}. Submit a message to it first.")
         return found
 

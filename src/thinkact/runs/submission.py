@@ -9,6 +9,7 @@ from typing import Protocol
 from thinkact.core import events as ev
 from thinkact.core.events import Approve, Decision, Pending
 from thinkact.core.messages import new_id
+from thinkact.core.past import at_hand
 from thinkact.core.thread import Thread, decided, is_same
 from thinkact.engine.admission import Content, Post
 from thinkact.tools.tool import Tool
@@ -58,15 +59,17 @@ class Submission:
 
     def is_in(self, log: Sequence[ev.StoredEvent]) -> bool:
         parts = len(self.decisions) + (self.message is not None)
-        return 0 < parts <= sum(map(self.wrote, log))
+        return 0 < parts <= sum(map(self.wrote, at_hand(log)))
 
     def start_in(self, log: Sequence[ev.StoredEvent]) -> int:
         """Where its part of the log starts. To carry on, that is where the turn did."""
+        recent = at_hand(log)
+        placed = enumerate(recent, len(log) - len(recent))
         if not self.carries_on:
-            return next((at for at, event in enumerate(log) if self.wrote(event)), len(log))
+            return next((at for at, event in placed if self.wrote(event)), len(log))
         said = [
             at
-            for at, event in enumerate(log)
+            for at, event in placed
             if isinstance(event, ev.UserMessage) and event.thread_id == self.thread_id
         ]
         return said[-1] if said else 0

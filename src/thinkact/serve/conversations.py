@@ -83,8 +83,12 @@ class Conversations:
         # A name that looks scoped would take the place of some other user's conversation.
         return Location(name, scoped if info or _SCOPED.match(name) else name, user)
 
-    async def read(self, location: Location) -> Thread:
-        thread = await self.threads.aget(location.thread_id)
+    async def read(self, location: Location, about: Sequence[str] | None = None) -> Thread:
+        """The whole thread or, given the ids of a request and its decisions, what those need."""
+        if about is None:
+            thread = await self.threads.aget(location.thread_id)
+        else:
+            thread = await self.threads.store.aopen(location.thread_id, about)
         if thread is None or thread.user != location.user:
             raise not_found(location.name)
         return thread

@@ -20,6 +20,7 @@ from thinkact.core.events import Decision
 from thinkact.core.files import files_in
 from thinkact.core.messages import Json, new_id
 from thinkact.core.observation import MAX_CHARACTERS
+from thinkact.core.past import at_hand
 from thinkact.core.state import Status
 from thinkact.core.thread import check_name
 from thinkact.engine.admission import Post
@@ -232,10 +233,10 @@ class Caller:
             )
             start = None
             if location.info:
-                thread = await self._conversations.read(location)
+                thread = await self._conversations.read(location, [request_id, *(decisions or ())])
                 if message is not None and questions is not None:
                     deciding.check_question(thread, questions, request_id)
-                log = thread.events
+                log = thread.log
                 prepared.append((location, log))
                 guarded = await self._guards.decisions(decisions or {}, thread)
                 signed = await deciding.check_decisions(
@@ -286,7 +287,7 @@ class Caller:
         if location.info is None:
             location = replace(location, info=await self._threads.ainfo(location.thread_id))
         event_filter = self._reader.filter_for(location)
-        await event_filter.recall(log[: following.position])
+        await event_filter.recall(at_hand(log, following.position))
         return Feed(following, event_filter, self._viewer, request_id=request_id)
 
     async def _own_thread(self, conversation: Conversation) -> Thread:

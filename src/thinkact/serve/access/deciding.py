@@ -8,6 +8,7 @@ from dataclasses import replace
 from thinkact import AlreadyDecided, Approve, Deny, Pending, Provide, Thread, ThreadInfo, UsageError
 from thinkact.core import events as ev
 from thinkact.core.events import Decision
+from thinkact.core.past import at_hand
 from thinkact.serve.access.filtering import EventFilter, Viewer
 from thinkact.serve.access.shown import decision_json
 from thinkact.serve.conversations import Conversations, Location, Log
@@ -53,7 +54,7 @@ def _approves(event: ev.StoredEvent, pending_ids: set[str]) -> bool:
 def check_question(thread: Thread, meant: Sequence[str], request_id: str) -> None:
     """Refuse a message that would answer another question than the one its sender meant."""
     first = [pending.id for pending in thread.pending if pending.kind == "question"][:1]
-    sent = (event.request_id for event in thread.events if isinstance(event, ev.UserMessage))
+    sent = (event.request_id for event in at_hand(thread.log) if isinstance(event, ev.UserMessage))
     if first != list(meant) and request_id not in sent:
         problem = "The conversation has moved on since you last saw it. Nothing was sent."
         raise Refusal(409, "stale_question", problem)
@@ -63,7 +64,7 @@ async def check_decisions(
     viewer: Viewer, info: ThreadInfo, thread: Thread, decisions: Mapping[str, Decision]
 ) -> dict[str, Decision]:
     """Check that the caller may make these decisions, and record on each who made it."""
-    asked = {e.pending.id: e.pending for e in thread.events if isinstance(e, ev.Paused)}
+    asked = {e.pending.id: e.pending for e in at_hand(thread.log) if isinstance(e, ev.Paused)}
     signed: dict[str, Decision] = {}
     for pending_id, decision in decisions.items():
         if (pending := asked.get(pending_id)) is None:
@@ -81,7 +82,7 @@ def _was_decided(thread: Thread, pending_id: str) -> bool:
     return any(
         (isinstance(event, ev.Decided) and event.pending_id == pending_id)
         or (isinstance(event, ev.UserMessage) and event.answers == pending_id)
-        for event in thread.events
+        for event in at_hand(thread.log)
     )
 
 
@@ -121,7 +122,7 @@ async def explain(error: UsageError, location: Location, viewer: Viewer, log: Lo
     """Reword the engine's objection to a decision, so that this caller may read it."""
     if isinstance(error, AlreadyDecided) and location.info:
         event_filter = EventFilter(viewer, location.info, location.name)
-        await event_filter.recall(log)
+        await event_filter.recall(at_hand(log))
         standing = event_filter.decided(error.standing)
         if standing.expired:
             return Refusal(409, "expired", _EXPIRED)

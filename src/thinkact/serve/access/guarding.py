@@ -14,6 +14,7 @@ from thinkact import Deny, Refuse, Thread, UsageError
 from thinkact.core import events as ev
 from thinkact.core.events import Decision
 from thinkact.core.messages import language_of
+from thinkact.core.past import at_hand
 from thinkact.core.thread import load_thread
 from thinkact.core.wording import say
 from thinkact.engine.admission import Guarded, RunRequest, guarded_decisions, incoming
@@ -53,7 +54,7 @@ class ClientGuards:
     ) -> dict[str, Decision]:
         """The decisions, with provided values and the user's own reasons guarded."""
         passed = dict(decisions)
-        asked = {e.pending.id: e.pending for e in thread.events if isinstance(e, ev.Paused)}
+        asked = {e.pending.id: e.pending for e in at_hand(thread.log) if isinstance(e, ev.Paused)}
         for pending_id in (each for each in decisions if self._has_guards and each in asked):
             decision = decisions[pending_id]
             if isinstance(decision, Deny) and self._viewer.user == thread.user:
