@@ -7,8 +7,9 @@ import pytest
 
 from support import ROOT
 from support.agents import payments, scripted, told
+from support.long_threads import restore
 from thinkact import Agent, Approve, Handoff, Runner, Thread
-from thinkact.journal import Head, InMemoryJournal
+from thinkact.journal import InMemoryJournal
 from thinkact.testing import ScriptedModel
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -83,11 +84,15 @@ async def test_a_desks_thread_is_read_whole_and_takes_in_what_was_held_for_it():
     billing = Agent(ScriptedModel(lambda _: "好的"), name="billing", tools=[pay])
     desk = scripted(name="desk", tools=[Handoff(billing)], journal=journal)
     desk.threads.add(thread)
-    for line in (FIXTURES / "entries_v2.jsonl").read_text("utf-8").splitlines():
-        head, records = Head(**json.loads(line)["head"]), json.loads(line)["records"]
-        journal.claim(head.id, "dead", 1)
-        journal.append(head.id, "dead", 0, records, head)
-        journal.release(head.id, "dead")
+    restore(journal, "entries_v2.jsonl")
     async with Runner(desk) as runner:
         result = await runner.aresult("d")
     assert (result.status, paid, result.thread.has("r")) == ("answered", [7], True)
+
+
+def test_files_and_pictures_that_were_kept_beside_a_thread_are_read():
+    journal = InMemoryJournal()
+    restore(journal, "files_v2.jsonl")
+    said = scripted(journal=journal).threads.get("t").events[0]
+    assert said.images[0].url == "data:image/png;base64,ZG90"
+    assert [(file.name, file.read().decode()) for file in said.files] == [("订单.txt", "订单 7")]

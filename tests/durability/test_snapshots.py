@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import json
 import pickle
 import random
 import shutil
@@ -10,14 +9,13 @@ import threading
 
 import pytest
 
-from support import ROOT
-from support.long_threads import Counting, agent_on, long_thread, with_long_thread
+from support.long_threads import Counting, agent_on, long_thread, restore, with_long_thread
 from thinkact import Agent, AlreadyDecided, Approve, Call, Deny, File, Pending, StorageError
 from thinkact import events as ev
 from thinkact.core.events import AgentRecord, Sent
 from thinkact.core.state import State
 from thinkact.core.thread import load_thread, state_of
-from thinkact.journal import Head, InMemoryJournal, open_journal, snapshots
+from thinkact.journal import InMemoryJournal, open_journal, snapshots
 from thinkact.journal.entries import Entries
 from thinkact.testing import ScriptedModel
 
@@ -225,11 +223,7 @@ def test_a_snapshot_that_is_saved_while_its_user_is_erased_does_not_stay():
 def test_a_snapshot_in_format_1_is_used():
     """Never edit this fixture."""
     journal = Counting(InMemoryJournal())
-    for line in (ROOT / "tests/fixtures/snapshot_v1.jsonl").read_text("utf-8").splitlines():
-        head, records = Head(**json.loads(line)["head"]), json.loads(line)["records"]
-        journal.claim(head.id, "dead", 1)
-        journal.append(head.id, "dead", 0, records, head)
-        journal.release(head.id, "dead")
+    restore(journal, "snapshot_v1.jsonl")
     threads = agent_on(journal).threads
     state = state_of(threads.store.open("t"))
     assert journal.whole_reads == []

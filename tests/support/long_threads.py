@@ -1,12 +1,14 @@
 """A thread with a snapshot, in a journal that tells who reads all of it."""
 
+import json
 import threading
 from unittest import mock
 
+from support import ROOT
 from thinkact import Agent, Call, Image, Pending
 from thinkact import events as ev
 from thinkact.core.thread import load_thread
-from thinkact.journal import InMemoryJournal, snapshots
+from thinkact.journal import Head, InMemoryJournal, snapshots
 from thinkact.testing import ScriptedModel
 
 
@@ -50,3 +52,12 @@ def with_long_thread(journal=None, **options):
         agent.threads.add(long_thread())
     journal.whole_reads.clear()
     return agent, journal
+
+
+def restore(journal, fixture):
+    """Fill a journal from a fixture that has a head and its records on each line."""
+    for line in (ROOT / "tests" / "fixtures" / fixture).read_text("utf-8").splitlines():
+        head, records = Head(**json.loads(line)["head"]), json.loads(line)["records"]
+        journal.claim(head.id, "dead", 1)
+        journal.append(head.id, "dead", 0, records, head)
+        journal.release(head.id, "dead")

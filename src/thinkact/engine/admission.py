@@ -69,6 +69,8 @@ async def admit(run: Run, request: RunRequest, *, queued: bool = False) -> Turn:
         )
     if (turn := thread.turn_of(request.request_id)) is not state.turn:
         return turn
+    if state.imported:
+        await _mark_imported(run)
     refusal = await _record(run, request)
     carries_on = request.message is None and not request.decisions
     if carries_on and state.refusal and state.status == "refused":
@@ -79,6 +81,18 @@ async def admit(run: Run, request: RunRequest, *, queued: bool = False) -> Turn:
     if (unattended or isinstance(state.last, ev.Decided)) and state.agent:
         run.allowed = None if state.agent.tools is None else frozenset(state.agent.tools)
     return refusal or state.turn
+
+
+async def _mark_imported(run: Run) -> None:
+    """Mark the imported results of tools that read a stranger's text, if they are not yet saved."""
+    state = run.state
+    results = [(at, e) for at, e in enumerate(state.events) if isinstance(e, ev.CallFinished)]
+    names = {t.name for t in await run.first.tools.all() if t.untrusted} if results else set()
+    for at, event in results:
+        if event.call.name in names and at >= run.log.saved:
+            state.events[at], state.untrusted = replace(event, untrusted=True), True
+            names.add("read_result")  # which may read on in that result
+    state.imported = False
 
 
 async def _record(run: Run, request: RunRequest) -> Turn | None:

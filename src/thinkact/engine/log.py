@@ -82,6 +82,11 @@ class Log:
         self._listeners: dict[str, Sequence[Listener]] = {}
 
     @property
+    def saved(self) -> int:
+        """How many events are durable."""
+        return self._saved
+
+    @property
     def may_linger(self) -> bool:
         """Whether telling of an event can take any time, as it waits for the user's code."""
         return bool(self._listeners) or self.caller.streaming

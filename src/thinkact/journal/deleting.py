@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
 from thinkact.core.errors import StorageError
 from thinkact.core.journal import Journal, head_in
+from thinkact.core.thread import read_record
 from thinkact.journal.entries import PREFIX, Entries
 from thinkact.journal.files import StoredFiles
 from thinkact.journal.ledger import Ledger
@@ -29,10 +34,24 @@ def delete_thread(journal: Journal, thread_id: str, token: str, *, stored: bool)
     if head is None:
         return False
     StoredFiles(journal, head.user).release(thread_id, records)
+    if records:
+        with suppress(StorageError, OSError):  # as a rule, there are none
+            options_path(thread_id, read_record(records[0], thread_id, 0).time).unlink()
     ReminderBook(journal).forget(head.user, thread_id)
     for kind in ("inbox", "watch"):
         Entries(journal, kind).remove(thread_id)
     return True
+
+
+def options_path(thread_id: str, began: float) -> Path:
+    """Where the command keeps the options that it ran a thread with, on this machine.
+
+    The time of the thread's first event tells it from a namesake in another journal.
+    """
+    import platformdirs
+
+    key = hashlib.sha256(f"{thread_id}\n{began!r}".encode()).hexdigest()[:32]
+    return platformdirs.user_data_path("thinkact", appauthor=False) / "options" / f"{key}.json"
 
 
 def has_reminder(journal: Journal, user: str | None, thread_id: str) -> bool:
