@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from support.agents import call, payments, scripted, told
-from thinkact import Approve, File, Guard, Memory, Provide, Refuse, Runner, Tool
+from thinkact import Approve, Deny, File, Guard, Memory, Provide, Refuse, Runner, Tool
 
 SECRET = "s3cret"
 
@@ -150,3 +150,17 @@ async def test_a_sync_guard_that_blocks_holds_up_no_other_user():
     agent = scripted("Hello", "Hello", guards=[Guard(input=moderate)])
     results = await asyncio.gather(agent.arun("Hi", user="ann"), agent.arun("Hi", user="bo"))
     assert [result.status for result in results] == ["answered"] * 2
+
+
+@pytest.mark.parametrize("by_runner", [False, True])
+@pytest.mark.parametrize(("guard", "kept"), [(mask, "It is ***"), (refuse, ""), (broken, "")])
+async def test_a_denial_stands_and_its_reason_is_guarded(guard, kept, by_runner):
+    pay, paid = payments(approval=True)
+    agent = scripted(call("pay", amount=5), "No.", tools=[pay], guards=[Guard(input=guard)])
+    denial = {(await agent.arun("Pay", thread="t")).pending[0].id: Deny(f"It is {SECRET}")}
+    if by_runner:
+        async with Runner(agent) as runner:
+            await runner.aresult(await runner.asubmit(thread="t", decisions=denial))
+    thread = (await agent.arun(thread="t", decisions=denial)).thread
+    assert [event.text for event in thread.events if event.type == "decided"] == [kept]
+    assert (SECRET in thread.to_json(), paid) == (False, [])

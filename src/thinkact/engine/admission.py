@@ -21,7 +21,7 @@ from thinkact.core.state import Job, State, Turn
 from thinkact.core.thread import Thread, already_decided, decided
 from thinkact.engine.attachments import MAX_FILES, picture_of, shortened, told_apart, with_text
 from thinkact.engine.decisions import deny_unless_held, held_for
-from thinkact.engine.guards import checks_of, guarded, guarded_file
+from thinkact.engine.guards import checks_of, guarded, guarded_denial, guarded_file, is_unguarded
 from thinkact.engine.inbox import as_answer, unread
 from thinkact.engine.loop import before_turn
 from thinkact.engine.run import Run, Settings
@@ -214,19 +214,21 @@ def _from_staff(state: State, post: Post, text: str, request_id: str | None) -> 
 
 
 async def guarded_decisions(run: Run, decisions: Mapping[str, Decision]) -> dict[str, Decision]:
-    """The decisions, with each provided value as the guards have it.
+    """The decisions, with each provided value and each reason as the guards have it.
 
-    An answer to a question is the user's input, and any other value is a tool's result.
+    A reason or an answer to a question is input, and any other value is a tool's result.
     """
     passed = dict(decisions)
-    if not (run.settings.guards and any(type(each) is Provide for each in passed.values())):
+    if not (run.settings.guards and any(map(is_unguarded, passed.values()))):
         return passed
     run.state.load_for(decisions)
     asked = (e.pending for e in at_hand(run.state.events) if isinstance(e, ev.Paused))
     questions = {pending.id for pending in asked if pending.kind == "question"}
     for pending_id, decision in decisions.items():
         checks = checks_of(run, "input" if pending_id in questions else "result")
-        if checks and type(decision) is Provide:
+        if isinstance(decision, Deny) and is_unguarded(decision):
+            passed[pending_id] = await guarded_denial(run, decision)
+        elif checks and type(decision) is Provide:
             seen = observe(decision.value)
             try:
                 text = await guarded(run, checks, seen.text)
