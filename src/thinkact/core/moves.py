@@ -200,6 +200,8 @@ def _approvals(
 
 def _still_waiting(state: State, job: Job, tools: Tools) -> list[Call]:
     """The calls of the same tool that the model has gone on without, and that may yet act."""
+    if len(state.jobs) == 1 and state is state.top:  # the usual case: it is the only call
+        return []
     late = [other for other in state.top.jobs.values() if other.late and other is not job]
     if not late or job.late or tools[job.call.name].read_only:
         return []
@@ -288,13 +290,14 @@ def _settle(state: State, job: Job, tools: Tools, spent: Reason | None) -> ev.St
         return ev.CallFinished(call, problem, "error", thread_id=state.id)
     if spent == "seconds":
         return abandon(state, job)
-    if was_given_up(state, job, tool):
+    if state.top.turn.given_up and was_given_up(state, job, tool):
         problem = say(language, "error", problem=say(language, "given_up", times=MAX_CRASHES))
         return ev.CallFinished(call, problem, "error", thread_id=state.id)
     if job.approved:
         return _ask_again(state, job, tools)
-    if any(_equal(twin, call, tool) for twin in _still_waiting(state, job, tools)):
-        return _skipped(state, job, say(language, "turns.already_waits"))
+    for twin in _still_waiting(state, job, tools):
+        if _equal(twin, call, tool):
+            return _skipped(state, job, say(language, "turns.already_waits"))
     return None
 
 

@@ -69,8 +69,8 @@ class Inboxes:
 
 def letters_for(thread: Thread, journal: Journal) -> list[ev.Incoming]:
     """What is in a thread's inbox. This blocks, so that `thread.has` need not."""
-    events = Inboxes(journal).read(thread.id, thread.user)
-    state_of(thread).load_for(event.request_id for event in events)
+    if events := Inboxes(journal).read(thread.id, thread.user):
+        state_of(thread).load_for(event.request_id for event in events)
     return events
 
 
@@ -84,6 +84,8 @@ async def unread(run: Run, events: list[ev.Incoming] | None = None) -> list[ev.I
         return []
     if events is None:
         events = await log.store.call(lambda: letters_for(thread, log.store.journal))
+    if not events:
+        return []
     log.letters.update(event.request_id for event in events)
     return [event for event in events if not thread.has(event.request_id)]
 
@@ -105,13 +107,17 @@ async def take_news(run: Run, events: list[ev.Incoming] | None = None) -> None:
 async def commit_and_take_news(run: Run) -> None:
     """Both in one trip to the journal's thread, unless listeners could take time in between."""
     log, read = run.log, None
+    if log.store.in_memory or log.may_linger:
+        await log.commit()
+        await take_news(run)
+        return
 
     def read_too() -> None:
         nonlocal read
         with suppress(Exception):  # it must not fail the write, and is then tried by itself
             read = letters_for(log.thread, log.store.journal)
 
-    await log.save(None if log.may_linger else read_too)
+    await log.save(read_too)
     await log.commit()
     await take_news(run, read)
 

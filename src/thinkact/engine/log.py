@@ -17,7 +17,15 @@ from typing import Any, Generic, TypeVar, cast
 from thinkact.core import codec
 from thinkact.core.concurrency import PerProcess
 from thinkact.core.errors import StaleThread, StorageError, ThinkactError, ThreadBusy
-from thinkact.core.events import CallFinished, CallStarted, Event, Incoming, Sent, StoredEvent
+from thinkact.core.events import (
+    CallFinished,
+    CallStarted,
+    Event,
+    Incoming,
+    Replied,
+    Sent,
+    StoredEvent,
+)
 from thinkact.core.journal import Head, Journal, lost
 from thinkact.core.messages import new_id
 from thinkact.core.past import Past
@@ -37,6 +45,9 @@ T = TypeVar("T")
 CLAIM_SECONDS = 8.0
 RENEW_SECONDS = 2.0
 WORKERS = 8
+_AT_WORK = ((), "unfinished", None, True, False)
+_STEPS = frozenset([Replied, CallStarted, CallFinished])
+"""The events that leave a thread that is at work as it is, as far as its head shows."""
 
 
 def log_failure(level: int, what: str, error: BaseException) -> None:
@@ -109,7 +120,8 @@ class Log:
 
     async def commit(self) -> None:
         """Save all that was recorded, and then tell the listeners."""
-        await self.save()
+        if self.failure or self._saved < len(self._state.events):
+            await self.save()
         if not self.has_listeners:
             self._announced = self._saved
             return
@@ -407,7 +419,8 @@ class JournalOperation(Generic[T]):
     """Work on a journal. Any number may wait for it, and it goes on if they are cancelled."""
 
     def __init__(self, work: Callable[[], T]) -> None:
-        self.ended = asyncio.Event()
+        self.ended: asyncio.Event | None = None
+        """`None` if the work was done at once, with no worker thread."""
         self._work = work
         self._error: BaseException | None = None
 
@@ -418,7 +431,8 @@ class JournalOperation(Generic[T]):
             self._error = error
 
     async def result(self) -> T:
-        await self.ended.wait()
+        if self.ended:
+            await self.ended.wait()
         if self._error:
             raise self._error
         return self._value
@@ -442,18 +456,18 @@ class Claim:
 
     def _start(self, work: Callable[[], T]) -> JournalOperation[T]:
         operation, before = JournalOperation(work), self._latest
+        if self._store.in_memory:
+            operation.run()
+            return operation
+        ended = operation.ended = asyncio.Event()
 
         def in_turn() -> None:
             if before and not before.done():  # its waiter was cancelled
                 wait([before])
             operation.run()
-            self._on_loop(operation.ended.set)
+            self._on_loop(ended.set)
 
-        if self._store.in_memory:
-            operation.run()
-            operation.ended.set()
-        else:
-            self._latest = self._store.submit(in_turn)
+        self._latest = self._store.submit(in_turn)
         return operation
 
     def _on_loop(self, callback: Callable[[], None]) -> None:
@@ -481,20 +495,25 @@ class Claim:
     def append(
         self, thread: Thread, start: int, then: Callable[[], None] | None
     ) -> JournalOperation[None]:
-        head = None
-        # Whatever the head holds follows from these, and most appends change none of them.
-        waiting = [item.id for item in thread.pending]
-        state = waiting, thread.status, thread.failure, thread.under_way, thread.human and start
-        if state != self._head:
-            self._head, head = state, head_of(thread)
-        write = self._store.writing(thread, self.token, start, head)
+        write = self._store.writing(thread, self.token, start, self._new_head(thread, start))
+        if then is None:
+            return self._start(write)
 
         def work() -> None:
             write()
-            if then:
-                then()
+            then()
 
         return self._start(work)
+
+    def _new_head(self, thread: Thread, start: int) -> Head | None:
+        """The thread's head, if the events from `start` on have changed it. Most have not."""
+        if self._head == _AT_WORK and _STEPS.issuperset(map(type, state_of(thread).events[start:])):
+            return None
+        # Whatever the head holds follows from these.
+        waiting = tuple(item.id for item in thread.pending)
+        state = waiting, thread.status, thread.failure, thread.under_way, thread.human and start + 1
+        changed, self._head = state != self._head, state
+        return head_of(thread) if changed else None
 
     async def snapshot(self, thread: Thread) -> None:
         if work := self._store.snapshotting(thread, self.token):
@@ -534,6 +553,6 @@ class Claim:
             finally:
                 self._store.drop(self)
 
-        if not (released := self._start(let_go)).ended.is_set():
+        if (released := self._start(let_go)).ended:
             with suppress(TimeoutError):
                 await asyncio.wait_for(released.result(), patience)

@@ -17,7 +17,6 @@ from thinkact.core import events as ev
 from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import OutcomeUnknown, Refuse, ThinkactError, ToolError
 from thinkact.core.events import Pending
-from thinkact.core.failures import may_have_acted
 from thinkact.core.messages import Call, Json, Outcome
 from thinkact.core.moves import Blocked, approval, as_approved, first_try, is_stopped
 from thinkact.core.observation import (
@@ -52,10 +51,12 @@ async def perform(run: Run, jobs: list[Job]) -> None:
     if run.parent or len(run.state.jobs) > 1:
         for job in jobs:
             if twin := twin_of(run, job):
-                return await hold_up(run, job, twin)  # the next move decides afresh
-    lane = [job for job in jobs if runs_on_caller(run, run.catalog.tools[job.call.name])]
+                await hold_up(run, job, twin)
+                return  # the next move decides afresh
+    tools = run.catalog.tools
+    lane = [j for j in jobs if runs_on_caller(run, tools[j.call.name])] if len(jobs) > 1 else []
     try:
-        await _start(run, [job for job in jobs if job not in lane[1:]])
+        await _start(run, [job for job in jobs if job not in lane[1:]] if lane else jobs)
         run.performing = True
         if len(jobs) == 1:
             await _finish(run, jobs[0])
@@ -424,6 +425,8 @@ class Attempt:
             self._doubt = OutcomeUnknown(say(self._language, "interrupted"))
             raise
         except (Exception, SystemExit) as error:
+            from thinkact.core.failures import may_have_acted  # its patterns are slow to compile
+
             if not isinstance(tool, NestingTool) and may_have_acted(error):
                 self._doubt = OutcomeUnknown(_describe(error) + "\n")
             raise

@@ -39,22 +39,22 @@ def as_float(number: float) -> float:
 def with_digits(value: Any, schema: Json) -> Any:
     """`value`, with each `Real` as its text where `schema` takes a decimal, and else as a float."""
 
-    def walk(value: Any, schemas: list[Any]) -> Any:
-        if not _has_real(value):
-            return value
-        choices = list(_choices(schemas, schema))
-        if isinstance(value, Real):
-            exact = len(value.text.lower().partition("e")[2]) <= _MAX_EXPONENT and any(
-                c.get("format") == DECIMAL and c.get("type") == "string" for c in choices
-            )
-            return f"{Decimal(value.text):f}" if exact else float(value)
-        if isinstance(value, dict):
-            return {
-                k: walk(v, [s for c in choices for s in _field(c, k)]) for k, v in value.items()
-            }
-        return [walk(v, [_item(c, n) for c in choices]) for n, v in enumerate(value)]
+    return _walk(value, [schema], schema)
 
-    return walk(value, [schema])
+
+def _walk(value: Any, schemas: list[Any], root: Json) -> Any:
+    if not _has_real(value):
+        return value
+    choices = list(_choices(schemas, root))
+    if isinstance(value, Real):
+        exact = len(value.text.lower().partition("e")[2]) <= _MAX_EXPONENT and any(
+            c.get("format") == DECIMAL and c.get("type") == "string" for c in choices
+        )
+        return f"{Decimal(value.text):f}" if exact else float(value)
+    if isinstance(value, dict):
+        fields = value.items()
+        return {k: _walk(v, [s for c in choices for s in _field(c, k)], root) for k, v in fields}
+    return [_walk(v, [_item(c, n) for c in choices], root) for n, v in enumerate(value)]
 
 
 def as_spelled_in(code: str, value: Any) -> Any:
