@@ -10,7 +10,7 @@ import pytest
 
 from support import ROOT, require
 from support.documents import PICTURE, pdf
-from thinkact import Agent, Call, File, StorageError, Thread, UsageError
+from thinkact import Agent, Call, File, Guard, StorageError, Thread, UsageError, mask_personal_data
 from thinkact.testing import ScriptedModel
 from thinkact.toolsets import Documents, Files, Reports
 
@@ -274,3 +274,14 @@ async def test_an_index_and_a_thread_of_format_1_open_and_a_later_index_is_refus
         db.execute("UPDATE thinkact_formats SET version = 2")
     with pytest.raises(StorageError, match="Upgrade thinkact"):
         await Documents(root, index=index).arefresh()
+
+
+def test_a_thread_keeps_passages_as_the_guards_left_them(tmp_path):
+    (tmp_path / "help.md").write_text("For refunds, write to ann@example.com today.")
+    masked = mask_personal_data("write to ann@example.com today")
+    model = scripted(search("refunds"), f'It says "{masked}" [ID].')
+    guards = [Guard(result=mask_personal_data)]
+    with Agent(model, tools=[Documents(tmp_path)], guards=guards) as agent:
+        result = agent.run("How do I get one?")
+    assert result.answer.endswith("[help.md].")
+    assert "ann@" not in result.thread.to_json()

@@ -83,6 +83,7 @@ def test_a_file_as_people_save_it_gives_the_clean_table(table, text, encoding):
         ("1 234,50 zł|3 zł", "1234.5 3.0"),
         ("€1|2 Euro|3欧元", "1 2 3"),
         ("1.1万|300元", "11000 300"),
+        ("New\xa0York|Jose\u0301", "'New York' 'José'"),
         ("1.2.10|1.2.11", "'1.2.10' '1.2.11'"),
         ("2026/3/5 下午2:30|5 March 2026 12:05 AM", "'2026-03-05 14:30:00' '2026-03-05 00:05:00'"),
         ("01/02/2026|13/02/2026", "'2026-02-01' '2026-02-13'"),
@@ -117,6 +118,11 @@ def test_an_unclear_encoding_is_named_wherever_the_file_is_read(table, tmp_path)
     assert "encoding is unclear" in table(data).run_query("SELECT * FROM t")
     assert "encoding is unclear" in Files(tmp_path).read_file("t.csv")
     assert "encoding is unclear" in read(data, "t.csv").gaps
+
+
+def test_utf_16_with_no_mark_is_refused_by_name(table):
+    with pytest.raises(ToolError, match="no byte-order mark"):
+        table("name,city\nAnn,北京", "utf-16-le").run_query("SELECT * FROM t")
 
 
 def test_a_result_guard_keeps_a_sheets_values_out_of_the_prompt(table):

@@ -53,8 +53,8 @@ def _decoded(data: bytes) -> str:
     guessed, encoding = decode(data)
     declared = EncodingDetector.find_declared_encoding(data, is_html=True)
     is_unicode = encoding.startswith("utf") and "\ufffd" not in guessed
-    # `decode` knows the larger sets that browsers use in place of GB2312 and Latin-1.
-    if declared and not is_unicode and not re.match(r"utf|gb|iso.?8859.1$|latin.?1$", declared):
-        with suppress(LookupError, ValueError):
-            return data.decode(declared)
+    # UTF-8 and Latin-1 are what templates declare, so they say little.
+    if declared and not is_unicode and not re.match(r"utf|iso.?8859.1$|latin.?1$", declared):
+        with suppress(LookupError, ValueError):  # as in browsers, GB2312 stands for the larger set
+            return data.decode("gb18030" if declared.startswith("gb") else declared)
     return guessed

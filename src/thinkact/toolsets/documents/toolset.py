@@ -95,7 +95,9 @@ class Documents(Toolset):
             entry = f"{label(*passage[:2], language)}\n{passage.text}"
             if shown and estimate_tokens(entry) + 4 > room:
                 break
-            shown.append(f"[{_keep(passage, context)}] {start_of(entry, max(room - 4, 50))}")
+            # The thread keeps, and a quotation must match, what the guards let the model see.
+            seen = passage._replace(text=await context.guarded(passage.text, "result"))
+            shown.append(f"[{_keep(seen, context)}] {start_of(entry, max(room - 4, 50))}")
             room -= estimate_tokens(entry) + 4
         return "\n\n".join([*shown, *notes])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -15,7 +14,7 @@ from typing import Any
 from thinkact.core.errors import ToolError, needs_extra
 from thinkact.core.messages import Language
 from thinkact.core.wording import say
-from thinkact.toolsets.sql.database import QueryResult, is_number
+from thinkact.toolsets.sql.database import QueryResult, is_number, whole_cell
 
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
 # Some spreadsheet programs start a formula after spaces, or with the full-width signs.
@@ -26,11 +25,7 @@ _DAY = re.compile(r"(19[1-9]|[2-9]\d\d)\d-\d\d-\d\d( \d\d:\d\d:\d\d)?")
 def as_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.15g}"  # as many digits as a spreadsheet keeps
-    if isinstance(value, bytes | memoryview):
-        return f"0x{value.hex()}"
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else str(value)
+    return "" if value is None else whole_cell(value)
 
 
 def as_csv_file(result: QueryResult) -> bytes:

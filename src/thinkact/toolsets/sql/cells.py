@@ -81,7 +81,7 @@ _DATE_NAME = re.compile(
     r"|^(day|birthday|dob|deadline|(created|updated|modified)([-_ ]?(at|on))?|生日|日付)$"
 )
 # Excel's count of days from 1954 to 2050, or a day such as 20260305.
-_DAY_NUMBER = r"(?:[2-4]\d|5[0-4])\d{3}(?:\.\d++)?+|(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
+_DAY_NUMBER = r"(?:[2-4]\d|5[0-4])\d{3}(?:[.,]\d++)?+|(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
 _ALL_DAY_NUMBERS = re.compile(rf"(?:(?:{_DAY_NUMBER}|[^\d\0]*+)\0)*+", re.A)
 
 
@@ -185,7 +185,7 @@ def _day(year: str, month: str, day: str) -> str:
 
 def _numbered_day(cell: Written) -> str:
     """The day that a number stands for: Excel's count of days, or 20260305."""
-    if re.fullmatch(r"[2-6][0-9]{4}(\.[0-9]+)?", text := str(cell)):
+    if re.fullmatch(r"[2-6][0-9]{4}(\.[0-9]+)?", text := str(cell).replace(",", ".")):
         days, seconds = divmod(round(float(text) * 86400), 86400)
         clock = f" {timedelta(seconds=seconds)!s:0>8}" if seconds else ""
         return f"{date(1899, 12, 30) + timedelta(days)}{clock}"
@@ -233,7 +233,7 @@ class SheetColumn:
         self._has_other_numbers = self._has_other_numbers or not _ALL_DAY_NUMBERS.fullmatch(joined)
         if not (self._has_other_numbers or self.may_be_days):
             # Round numbers alone, as salaries are, are seldom days.
-            found = re.search(r"(?<![\d.])\d{3,6}(?!00)\d\d(?!\d)", joined)
+            found = re.search(r"(?<![\d.,])\d{3,6}(?!00)\d\d(?!\d)", joined)
             self.may_be_days = found[0] if found and _numbered_day(found[0]) else ""
         if _ALL_MOMENTS.fullmatch(joined):
             cells = [str(cell)[:10] for cell in cells]  # the days are few, and say it all
@@ -325,11 +325,11 @@ class SheetColumn:
 
     def convert(self, cells: Sequence[Written]) -> tuple[list[Value], list[int]]:
         """The values to store, and the places of the cells that did not fit and became `None`."""
+        joined = _joined(cells)
         if self.kind == "text":
-            if float in map(type, cells) or not unicodedata.is_normalized("NFC", _joined(cells)):
+            if float in map(type, cells) or _as_text(joined) != joined:
                 cells = list(map(_as_text, cells))
             return [cell or None for cell in cells], []
-        joined = _joined(cells)
         if self.kind == "number" and _ALL_WHOLE.fullmatch(joined):
             return [int(cell) if cell else None for cell in cells], []
         if self.kind == "number" and _ALL_PLAIN.fullmatch(joined):
@@ -387,7 +387,10 @@ def _joined(cells: Sequence[Written]) -> str:
 
 
 def _as_text(cell: Written) -> str:
-    return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else f"{cell:.15g}"
+    """The cell as a query would spell it: with whole accented letters, and plain spaces."""
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    return unicodedata.normalize("NFC", cell).replace("\xa0", " ").replace("\u202f", " ")
 
 
 def read_as(cell: Value, way: str) -> Value:

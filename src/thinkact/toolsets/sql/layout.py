@@ -26,6 +26,7 @@ Line = tuple[int, list[Written]]
 MAX_ROWS, MAX_COLUMNS = 5_000_000, 500
 _WIDEST = 16_384  # cells in a row, empty ones too, as in Excel
 _HEAD = 50  # rows in which the separator and the header are looked for
+_WIDE = rb"(?s).{0,2000}?(?:[ -~\r\n\t]\0){6}"  # letters with a NUL after each
 _END = "\uffff"  # a last line, which a quotation that never closes swallows
 
 
@@ -40,6 +41,8 @@ class CsvRows:
         head = list(islice(self._lines(), _HEAD))
         if is_binary(start := "".join(head)):
             raise UnreadableFile(f"{name} is not a CSV file or a workbook.")
+        if self.encoding.name != "utf_16" and re.match(_WIDE, data):
+            raise UnreadableFile(f"{name} is UTF-16 with no byte-order mark. Save it as UTF-8.")
         if re.match(r"\s*<(\?xml|!doctype|html|table|meta|head)", start, re.I):
             raise UnreadableFile(f"{name} is a web page or XML. Open it in Excel and save as xlsx.")
         if any(max(map(line.count, ",;\t|")) > _WIDEST for line in head):
