@@ -37,7 +37,9 @@ def folder(weights, tmp_path, monkeypatch):
 async def ask(weights, system=RULES, question="Hello", window=400):
     """The reply, and how many of the prompt's tokens were there without being read for it."""
     model = connect(f"local:{weights}", window=window, max_tokens=3)
-    text, completion = await reply(model, Request(system, [Message("user", question)]))
+    text, completion = await reply(
+        model, Request(system, [Message("user", question)], impersonal=system)
+    )
     await model.aclose()
     return text, completion.usage.cached_tokens
 

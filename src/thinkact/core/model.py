@@ -34,8 +34,8 @@ class Request:
     """Whether it asks for a summary, which will then stand for the thread's older messages."""
     joined: bool = field(default=False, kw_only=True, compare=False, repr=False)
     """Whether chunks of text that arrive together may be given as one piece, which is cheaper."""
-    impersonal: str | None = field(default=None, kw_only=True, compare=False, repr=False)
-    """`system` without what is made for one user or message. `None` says that it has no such part.
+    impersonal: str = field(default="", kw_only=True, compare=False, repr=False)
+    """`system` without what is made for one user or message.
 
     A model may store the start that the two have in common.
     """

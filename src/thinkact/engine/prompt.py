@@ -119,7 +119,8 @@ class Prompt:
         return self._request(self._render(chosen), last)
 
     def _request(self, messages: Sequence[Message], last: bool) -> Request:
-        return replace(self.dialect.request(messages, last=last), impersonal=self._impersonal)
+        request = self.dialect.request(messages, last=last)
+        return replace(request, impersonal=self._impersonal) if self._impersonal else request
 
     async def _is_full(self, policy: Compact) -> bool:
         """Whether it is time to summarise. A window that is only assumed is first looked up."""

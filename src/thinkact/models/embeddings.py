@@ -13,7 +13,6 @@ from thinkact.core.model import Model
 from thinkact.models.client import HttpAttempt, HttpClient
 from thinkact.models.codec import dump, load
 from thinkact.models.connecting import connect
-from thinkact.models.endpoint import PATHS
 from thinkact.models.faults import Fault
 from thinkact.models.http_model import HttpModel
 
@@ -43,8 +42,7 @@ class HttpEmbeddings:
     def __init__(self, client: HttpClient) -> None:
         self.name = client.name
         self._client = client
-        address, mark, query = client.endpoint.url.partition("?")
-        self._url = f"{address.removesuffix(PATHS[client.endpoint.api])}/embeddings{mark}{query}"
+        self._url = client.endpoint.beside("/embeddings")
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -37,6 +37,12 @@ class Endpoint:
         """The URL without its query, which may hold a key."""
         return self.url.partition("?")[0]
 
+    def beside(self, path: str, *, at_root: bool = False) -> str:
+        """The URL of another path of the API, or of the server, with this one's query."""
+        address, mark, query = self.url.partition("?")
+        base = address.removesuffix(PATHS[self.api])
+        return (base.removesuffix("/v1") if at_root else base) + path + mark + query
+
 
 def find_endpoint(
     provider: Provider,

@@ -17,7 +17,7 @@ from thinkact.core.model import Completion, Piece, Profile, Request, Restart
 from thinkact.core.money import Price
 from thinkact.models.client import RETRIES, HttpClient, safe_to_show
 from thinkact.models.codec import dump
-from thinkact.models.endpoint import PATHS, find_endpoint
+from thinkact.models.endpoint import find_endpoint
 from thinkact.models.faults import Fault
 from thinkact.models.formats import FORMATS
 from thinkact.models.formats.reader import joined
@@ -188,10 +188,10 @@ class HttpModel:
         instead. The server shows what it made of that: Lark if it has llguidance, else GBNF.
         """
         endpoint = self.client.endpoint
-        root = endpoint.address.removesuffix(PATHS[endpoint.api]).removesuffix("/v1")
 
         async def ask(path: str, *body: bytes) -> bytes:
-            sent = pool.send(replace(endpoint, url=root + path), {}, body, self.client.timeout)
+            other = replace(endpoint, url=endpoint.beside(path, at_root=True))
+            sent = pool.send(other, {}, body, self.client.timeout)
             with closing(await sent) as response:
                 if response.status == 503:
                     raise Fault("the server is not ready", retry=True, status=503)

@@ -125,11 +125,9 @@ class OllamaModel:
     async def _ask(self, path: str, *body: bytes) -> Json:
         """The server's JSON object at that path, or an empty one if it sends something else."""
         client = self._given.client
-        address, mark, query = client.endpoint.url.partition("?")
-        root = address.removesuffix(PATHS[client.endpoint.api]).removesuffix("/v1")
         for attempt in client.attempts():
             async with attempt:
-                response = await attempt.post(body, url=root + path + mark + query)
+                response = await attempt.post(body, url=client.endpoint.beside(path, at_root=True))
                 data = await response.read_some(_ANSWER_BYTES)
                 break
         try:

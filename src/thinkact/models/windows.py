@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from thinkact.models.codec import load
-from thinkact.models.endpoint import PATHS, Endpoint
+from thinkact.models.endpoint import Endpoint
 from thinkact.models.faults import Fault
 from thinkact.models.providers import Provider
 
@@ -67,8 +67,6 @@ async def _from_server(
 ) -> int | None:
     from thinkact.models.pool import Pool
 
-    base = endpoint.address.removesuffix(PATHS[endpoint.api])
-    root, query = base.removesuffix("/v1"), endpoint.url.removeprefix(endpoint.address)
     pool = Pool(asyncio.get_running_loop())
 
     async def get(url: str) -> Any:
@@ -81,10 +79,13 @@ async def _from_server(
         stack.callback(pool.close)
         entry: Any = {"owned_by": "llamacpp"}
         if not provider.probe_grammar:
-            address = root + provider.model_list if provider.model_list else f"{base}/models"
-            entry = _entry(await get(address + query), name, only=not provider.hosted)
+            url = endpoint.beside(
+                provider.model_list or "/models", at_root=bool(provider.model_list)
+            )
+            entry = _entry(await get(url), name, only=not provider.hosted)
         if entry.get("owned_by") == "llamacpp":
-            props = await get(f"{root}/props{query or '?'}{query and '&'}model={quote(name)}")
+            url = endpoint.beside("/props", at_root=True)
+            props = await get(f"{url}{'&' if '?' in url else '?'}model={quote(name)}")
             return _size(props["default_generation_settings"], "n_ctx")
         return _size(entry, *_FIELDS)
 

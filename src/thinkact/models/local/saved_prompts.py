@@ -93,8 +93,7 @@ class SavedPrompts:
         whole = tokens(request.system, "a")
         if len(whole) >= self._window:
             return []
-        impersonal = request.system if request.impersonal is None else request.impersonal
-        return _common(whole, tokens(impersonal, "b"))[:MOST_TOKENS]
+        return _common(whole, tokens(request.impersonal, "b"))[:MOST_TOKENS]
 
     def _restore(self, tokens: list[int]) -> int:
         """Restore the file that shares the most of these tokens, and return how many that is."""
