@@ -15,11 +15,12 @@ from typing import Any
 
 from thinkact.core import events as ev
 from thinkact.core.errors import Overloaded, ThreadBusy, UsageError
-from thinkact.core.events import Approve, Decision, Deny
+from thinkact.core.events import Approve, Decision
 from thinkact.core.thread import already_decided, decided, is_same
 from thinkact.engine.admission import Guarded
 from thinkact.engine.agent import Agent
 from thinkact.engine.decisions import HeldDecisions, decision_in
+from thinkact.engine.guards import GuardedDeny
 from thinkact.engine.inbox import Inboxes
 from thinkact.journal.entries import JournalEntry
 from thinkact.runs.background import failure_logged
@@ -133,6 +134,6 @@ def _decision_of(event: ev.Decided) -> Decision:
     if event.verdict == "approve":
         return Approve(event.arguments, event.by)
     if event.verdict == "deny":
-        return Deny(event.text, event.by, note=event.note, withdrawn=event.withdrawn)
+        return GuardedDeny(event.text, event.by, note=event.note, withdrawn=event.withdrawn)
     value = json.loads(event.text) if event.structured else event.text
     return Guarded([value, *event.images] if event.images else value)

@@ -28,6 +28,7 @@ from thinkact.engine.admission import Content, Post, RunRequest, guarded_decisio
 from thinkact.engine.agent import Agent
 from thinkact.engine.callers import DepsFor, call_hook, run_blocking
 from thinkact.engine.execution import check_user, leave_message, resolve_thread
+from thinkact.engine.guards import is_unguarded
 from thinkact.engine.log import CLAIM_SECONDS
 from thinkact.engine.run import bystander
 from thinkact.engine.threads import ThreadInfo
@@ -359,8 +360,8 @@ class Runner(Generic[Output]):
         return await call_hook(self.deps, user) if self.deps else None
 
     async def _guarded(self, asked: Submission) -> Submission:
-        """The submission with its provided values guarded, as the journal may hold them."""
-        provides = any(type(decision) is ev.Provide for decision in asked.decisions.values())
+        """The submission with its values and reasons guarded, as the journal may hold them."""
+        provides = any(map(is_unguarded, asked.decisions.values()))
         if not (provides and (thread := await self._threads.aget(asked.thread_id))):
             return asked
         run = bystander(
