@@ -300,7 +300,7 @@ class _SeenFiles:
         It is 0 for a block of code, which does see each result before it makes the next call.
         """
         if self._context and self._context.thread:
-            events, own = self._context.thread.events, self._context.thread_id
+            events, own = self._context.thread.log, self._context.thread_id
             for position in reversed(range(len(events))):
                 event = events[position]
                 if isinstance(event, ev.Replied | ev.Suspended) and event.thread_id == own:

@@ -37,7 +37,7 @@ class Charts(UsesQueries):
         context: Context[Any],
     ) -> File:
         """Draw the last query's result. Query first: a column of labels (x), then the numbers."""
-        result = await self.queries.result(self.queries.last(context), context, MAX_CELLS)
+        result = await self.queries.result(await self.queries.last(context), context, MAX_CELLS)
         title = await context.guarded(title, "output")
         return await in_new_thread(lambda: self._drawn(kind, title, result, context))
 

@@ -102,6 +102,8 @@ class Documents(Toolset):
         return "\n\n".join([*shown, *notes])
 
     async def on_answer(self, answer: str, context: Context[Any]) -> str | None:
+        if context.thread and may_cite(answer):
+            await context.thread.aload()
         text, problems = check_citations(answer, context)
         if problems and context.may_ask_again:
             raise AskAgain(" ".join([*problems[:5], say(context.language, "documents.again")]))

@@ -18,7 +18,7 @@ from thinkact.toolsets.charts.toolset import CHART_NOTE
 from thinkact.toolsets.documents.toolset import check_citations
 from thinkact.toolsets.reports.exports import as_csv_file, as_xlsx_file
 from thinkact.toolsets.reports.page import Placed, as_html, parsed, placed_names
-from thinkact.toolsets.sql.results import Queries, RanQuery, UsesQueries, file_name
+from thinkact.toolsets.sql.results import Queries, RanQuery, UsesQueries, events_of, file_name
 
 MAX_MARKDOWN = 200_000  # characters
 MAX_PLACED = 50
@@ -43,7 +43,7 @@ class Reports(UsesQueries):
         Args:
             markdown: In it, ![](query) shows the last query's rows, and ![](FILE) a chart or table.
         """
-        language, charts = context.language, list(_made(context, CHART_NOTE))[-MAX_PLACED:]
+        language, charts = context.language, list(await _made(context, CHART_NOTE))[-MAX_PLACED:]
         too_long = say(language, "tables.report_too_long", most=MAX_MARKDOWN, files=MAX_PLACED)
         if len(markdown) > MAX_MARKDOWN:
             raise ToolError(too_long)
@@ -71,7 +71,7 @@ class Reports(UsesQueries):
         format: Literal["xlsx", "csv"] = "xlsx",  # noqa: A002
     ) -> File:
         """Save all the rows of the last query's result as a spreadsheet. Query first."""
-        query, language = self.queries.last(context), context.language
+        query, language = await self.queries.last(context), context.language
         suffix = "csv" if name.lower().endswith(".csv") else format
         name = await context.guarded(name, "output")
         result = await self.queries.result(query, context, MAX_EXPORTED)
@@ -100,11 +100,11 @@ def _as_docx(title: str, tree: SyntaxTreeNode, placed: dict[str, Placed]) -> byt
     return as_docx(title, tree, placed)
 
 
-def _made(context: Context[Any], note: str) -> dict[str, Any]:
+async def _made(context: Context[Any], note: str) -> dict[str, Any]:
     """The names of the thread's charts, or of its exports, each with the note of its call."""
     return {
         file.name: event.notes[note]
-        for event in (context.thread.events if context.thread else ())
+        for event in await events_of(context)
         if isinstance(event, CallFinished) and event.notes and note in event.notes
         for file in event.files
     }
@@ -112,13 +112,13 @@ def _made(context: Context[Any], note: str) -> dict[str, Any]:
 
 async def _find(name: str, context: Context[Any], queries: Queries) -> Placed:
     """What `![](name)` shows. It is one of the thread's own things, and never a path or a URL."""
-    exports = _made(context, _EXPORT_NOTE)
+    exports = await _made(context, _EXPORT_NOTE)
     files = context.thread.files if context.thread else []
     pictures = {f.name: f for f in files if f.media_type in ("image/png", "image/jpeg")}
     if name in pictures:
         return pictures[name]
     if name in exports or name == _LAST_QUERY:
-        query = RanQuery(*exports[name]) if name in exports else queries.last(context)
+        query = RanQuery(*exports[name]) if name in exports else await queries.last(context)
         return await queries.result(query, context, MAX_IN_A_REPORT)
     names = ", ".join([*pictures, *exports, _LAST_QUERY])
     raise ToolError(say(context.language, "tables.cannot_place", name=name[:80], names=names))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import ToolError
-from thinkact.core.events import CallFinished, CallStarted
+from thinkact.core.events import CallFinished, CallStarted, StoredEvent
 from thinkact.core.wording import say
 from thinkact.tools.context import REWRITTEN, Context
 from thinkact.tools.tool import Tool
@@ -25,6 +25,14 @@ class RanQuery(NamedTuple):
     sql: str
 
 
+async def events_of(context: Context[Any]) -> Sequence[StoredEvent]:
+    """All the thread's events. The old ones are read off the event loop."""
+    if not context.thread:
+        return ()
+    await context.thread.aload()
+    return context.thread.events
+
+
 class Queries:
     """The query tools of one turn, by name.
 
@@ -35,10 +43,10 @@ class Queries:
     def __init__(self, databases: Mapping[str, SQL]) -> None:
         self._databases = databases
 
-    def last(self, context: Context[Any]) -> RanQuery:
+    async def last(self, context: Context[Any]) -> RanQuery:
         """The query that was asked for last. If that one failed, no older one stands in."""
         ended: dict[tuple[str, str], CallFinished | None] = {}
-        for event in context.thread.events if context.thread else ():
+        for event in await events_of(context):
             if isinstance(event, CallStarted | CallFinished) and event.call.name in self._databases:
                 result = event if isinstance(event, CallFinished) else None
                 ended[event.thread_id, event.call.id] = result

@@ -135,10 +135,10 @@ class SQL(Toolset):
         return await self._about(context.attached, context)
 
     async def pinned(self, context: Context[Any]) -> str | None:
-        return await self._about(_attached(context), context)
+        return await self._about(await _attached_so_far(context), context)
 
     async def after_turn(self, context: Context[Any]) -> None:
-        if files := _attached(context):
+        if files := await _attached_so_far(context):
             await in_new_thread(lambda: self._stores.get().release(files))
 
     async def on_erase(self, user: str) -> None:
@@ -250,9 +250,19 @@ class SQL(Toolset):
                 return QueryResult.of(columns, rows, max_cells, context.language)
 
 
+def _has_spreadsheets(context: Context[Any]) -> bool:
+    return any(_is_spreadsheet(f.name) for f in (context.thread.files if context.thread else ()))
+
+
+async def _attached_so_far(context: Context[Any]) -> list[File]:
+    if context.thread and _has_spreadsheets(context):
+        await context.thread.aload()
+    return _attached(context)
+
+
 def _attached(context: Context[Any]) -> list[File]:
     """The spreadsheets that the thread's user has sent: of each name, the latest."""
-    events = context.thread.events if context.thread else []
+    events = context.thread.log if context.thread and _has_spreadsheets(context) else []
     sent = [file for event in events if isinstance(event, UserMessage) for file in event.files]
     files = (file for file in [*sent, *context.attached] if _is_spreadsheet(file.name))
     return list({file.name: file for file in files}.values())
