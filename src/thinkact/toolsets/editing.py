@@ -21,7 +21,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from thinkact.core.errors import ToolError
-from thinkact.toolsets.placeholders import Placeholders, ShownText, Span
+from thinkact.core.secrets import Span
+from thinkact.toolsets.placeholders import Placeholders, ShownText
 from thinkact.toolsets.reading import DAMAGED, EMPTY, encoding_of
 from thinkact.toolsets.workspace import KnownKeys, Workspace
 

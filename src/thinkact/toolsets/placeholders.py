@@ -18,10 +18,8 @@ from typing import NamedTuple
 from thinkact.core import events as ev
 from thinkact.core.errors import ToolError
 from thinkact.core.protocol import CHAT_TOKEN, STEP_TAG
-from thinkact.core.secrets import HIDDEN
+from thinkact.core.secrets import HIDDEN, Span
 from thinkact.tools.context import Context
-
-Span = tuple[int, int]
 
 _MASKS = rf"(?P<key>{re.escape(HIDDEN)})|(?P<bytes>[\ufffd\udc80-\udcff]+)"
 _TOKEN = rf"(?P<token>(?:<|&lt;){CHAT_TOKEN})"

@@ -19,6 +19,7 @@ from thinkact.core.errors import UsageError
 from thinkact.core.wording import clip
 from thinkact.models.endpoint import find_proxy
 from thinkact.models.tls import tls_context
+from thinkact.toolsets.support import fits_a_header
 
 MAX_REDIRECTS = 10
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.A)
@@ -163,10 +164,6 @@ def checked_headers(given: Mapping[str, str] | None) -> dict[str, str]:
         if not (HEADER_NAME.fullmatch(str(name)) and fits_a_header(value)):
             raise UsageError(f"The header {name!r} must be one line of ASCII text.")
     return {name.lower(): value for name, value in (given or {}).items()}
-
-
-def fits_a_header(value: object) -> bool:
-    return isinstance(value, str) and value.isascii() and value.isprintable()
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> HttpReply:

@@ -26,10 +26,9 @@ from thinkact.toolsets.requesting import (
     NoReply,
     checked_headers,
     checked_url,
-    fits_a_header,
     send_to_service,
 )
-from thinkact.toolsets.support import check_positive
+from thinkact.toolsets.support import check_positive, fits_a_header
 
 _MAX_RESULTS = 20  # the most that Tavily and Brave give
 _MAX_BYTES = 5_000_000

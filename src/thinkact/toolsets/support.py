@@ -27,6 +27,10 @@ def check_positive(**numbers: float) -> None:
             raise UsageError(f"`{name}` must be a number above 0, not {value!r}.")
 
 
+def fits_a_header(value: object) -> bool:
+    return isinstance(value, str) and value.isascii() and value.isprintable()
+
+
 def undo_folder() -> Path:
     """Where undo keeps its copies of every workspace. Commands must not reach it."""
     return _data_folder("undo")

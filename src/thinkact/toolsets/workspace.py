@@ -21,9 +21,7 @@ from thinkact.core.decoding import decode
 from thinkact.core.errors import ToolError, UsageError
 from thinkact.core.secrets import Secrets, known_secrets, secrets_in_file, secrets_read_under
 from thinkact.storage.sqlite import is_live, live_files
-from thinkact.toolsets.support import walk
-
-USERS_FOLDER = ".thinkact-users"  # where a server keeps each user's own workspace
+from thinkact.toolsets.support import USERS_FOLDER, walk
 
 _BULKY = re.compile(r"\.(git|hg|svn|venv|tox|gradle|\w+_cache)|node_modules|__pycache__")
 _SQLITE_LOGS = ("-wal", "-shm", "-journal")

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from thinkact.core.errors import UsageError
 from thinkact.core.secrets import GivenSecrets, hide_secrets, secrets_in
+from thinkact.toolsets.support import fits_a_header
 
 _SHORTEST_VALUE = 8  # hiding shorter values that are not named like secrets would garble the text
 
@@ -41,7 +42,7 @@ class Target:
             if not isinstance(value, str):
                 raise UsageError(f"The value of {name} in `env` must be a string.")
         for name, value in self.headers.items():
-            if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+            if not fits_a_header(value):
                 raise UsageError(f"The header {name!r} must be one line of ASCII text.")
         self.secrets = GivenSecrets(secrets_in(self._settings()))
 

@@ -23,7 +23,7 @@ from thinkact.toolsets.openapi.operations import (
     UrlParameter,
     is_json,
 )
-from thinkact.toolsets.requesting import fits_a_header
+from thinkact.toolsets.support import fits_a_header
 
 _SEPARATORS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 # Escaping a slash is not enough: many servers, FastAPI's too, unescape a path before routing it.
