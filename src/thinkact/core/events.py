@@ -259,6 +259,8 @@ class Noted(_Stored):
     kind: Literal["note", "memory", "system"] = "note"
     untrusted: bool = field(default=False, kw_only=True)
     """Whether it may hold a stranger's text."""
+    own_words: tuple[int, ...] = field(default=(), kw_only=True, repr=False)
+    """For each line, how many of its first characters a model wrote. Those vouch for no value."""
 
 
 @dataclass(frozen=True, slots=True)

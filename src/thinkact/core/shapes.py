@@ -51,6 +51,9 @@ STREET = re.compile(
     r"[\w ,.#-]{0,60}|\w{1,30}[路街道巷]\d+号[\w-]{0,20}"
 )
 """A street address, in lower case."""
+CHINESE_NUMBER = re.compile("[〇零一幺二两三四五六七八九十百千]+")
+_DIGITS = str.maketrans("〇零一幺二两三四五六七八九", "0011223456789")
+_UNITS = {"十": 10, "百": 100, "千": 1000}
 _DEEPEST_SCHEMA = 8
 
 
@@ -86,6 +89,16 @@ def items_of(text: str) -> list[str]:
 
 def is_address(text: str) -> bool:
     return _ADDRESS.fullmatch(text) is not None
+
+
+def in_digits(chinese: str) -> str:
+    """A `CHINESE_NUMBER` in digits: 一零四二 is 1042, 二十三 is 23, and 一百五 is 150."""
+    digits = chinese.translate(_DIGITS)
+    if digits.isdigit():
+        return digits
+    digits = re.sub(r"(?<=[百千][1-9])$", "十" if digits[-2:-1] == "百" else "百", digits)
+    terms = re.findall(r"([1-9]?)([十百千])|([1-9])$", digits)
+    return str(sum(int(ones or times or 1) * _UNITS.get(unit, 1) for times, unit, ones in terms))
 
 
 def dates_in(text: str) -> set[tuple[int, int]]:

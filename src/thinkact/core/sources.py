@@ -12,27 +12,36 @@ import re
 import unicodedata
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any, Literal
 
 from thinkact.core import events as ev
 from thinkact.core.messages import Call
 from thinkact.core.protocol import ASK_USER, RUN_PYTHON
-from thinkact.core.shapes import DATE, address_key, address_keys, dates_in, is_address, leaves
+from thinkact.core.shapes import (
+    CHINESE_NUMBER,
+    DATE,
+    address_key,
+    address_keys,
+    dates_in,
+    in_digits,
+    is_address,
+    leaves,
+)
 from thinkact.core.thread import Thread, state_of
-from thinkact.core.wording import say
 
 Origin = Literal["user", "instructions", "result", "stranger", "model"]
+
+OWN_WORDS = "own_words"
+"""A call's note of what in its result a model wrote, in the form of `Noted.own_words`."""
 
 _WORD = re.compile(r"[a-z]+|\d+|[^\W\x00-\x7f]")
 _GROUPED = re.compile(r"(?<!\d)\d++(?:[ ().,-]{1,2}\d++)+")
 _LONG_NUMBER = re.compile(r"\+?(?=(?:\D*\d){7})[a-z0-9 ()-]{7,42}")
-_SPOKEN = re.compile("[〇零一幺二两三四五六七八九十百千]+")
-_DIGITS = str.maketrans("〇零一幺二两三四五六七八九", "0011223456789")
-_UNITS = {"十": 10, "百": 100, "千": 1000}
 _SMALL_NUMBERS = "one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {word: str(number) for number, word in enumerate(_SMALL_NUMBERS.split(), 1)}
 _PIECE = 50_000  # characters that are indexed at once, in about 25 ms
@@ -77,7 +86,7 @@ class SourceText:
         words |= {_NUMBERS[word] for word in words & _NUMBERS.keys()}
         words |= {re.sub(r"\D", "", each).lstrip("0") for each in _GROUPED.findall(self.folded)}
         if not self.text.isascii():
-            words |= set(map(_in_digits, set(_SPOKEN.findall(self.folded))))
+            words |= {in_digits(x).lstrip("0") for x in set(CHINESE_NUMBER.findall(self.folded))}
         addresses = address_keys(self.text)
         return words | addresses | {"site " + key.partition("/")[0] for key in addresses}
 
@@ -111,15 +120,6 @@ class SourceText:
         return "…" * (start > 0) + words + "…" * (end < len(self.text))
 
 
-def _in_digits(spoken: str) -> str:
-    """一零四二 as 1042, and 二十三 as 23."""
-    digits = spoken.translate(_DIGITS)
-    if digits.isdigit():
-        return digits.lstrip("0")
-    terms = re.findall(r"([1-9]?)([十百千])|([1-9])$", digits)
-    return str(sum(int(ones or times or 1) * _UNITS.get(unit, 1) for times, unit, ones in terms))
-
-
 class _Shelf:
     """Sources by their keys, so that a look-up reads only those that could hold the value."""
 
@@ -146,6 +146,7 @@ class Sources:
         """The keys of the addresses from which a stranger's text has been read."""
         self._events, self._read = events, 0
         self._trusted, self._strangers, self._written = _Shelf(), _Shelf(), _Shelf()
+        self._sent = _Shelf()  # the arguments of the calls that gave a stranger's text
         self._unshelved: deque[SourceText] = deque()
         self._nesting: set[str] = set()  # the ids of calls with a thread inside them
         self._origins: dict[str, Origin] = {}  # of results, by their calls' ids
@@ -156,14 +157,15 @@ class Sources:
 
         `in_prompt` is whether to look in the system prompt and the tools' schemas too.
         """
-        if is_address(value):
-            return self._first([[address_key(value)]], in_prompt=in_prompt)
-        folded = fold(value)
-        ways = [words_of(folded)]
-        if _LONG_NUMBER.fullmatch(folded):  # its digits may be grouped differently
-            joined = words_of(re.sub("[^a-z0-9]", "", folded))
-            ways.append([word for word in joined if word.isdigit()])
-        return self._first(ways, lambda source: source.holds(folded), in_prompt=in_prompt)
+        return self._first(*_ways_to_write(value), in_prompt=in_prompt)
+
+    def is_public(self, value: str, tool: str) -> bool:
+        """Whether the user or a stranger wrote it, or this tool has been sent it before."""
+        ways, holds = _ways_to_write(value)
+        sent = (each for keys in ways for each in self._sent.having(keys))
+        if any(each.tool == tool and holds(each) for each in sent):
+            return True
+        return bool(self._first(ways, lambda x: x.origin in ("user", "stranger") and holds(x)))
 
     def find_address(self, address: str) -> SourceText | None:
         return self._first([[address_key(address)]])
@@ -243,7 +245,7 @@ class Sources:
             case ev.StaffReplied():
                 self._add("user", event.text)
             case ev.Noted():
-                text = _less_own_words(event.text) if event.kind == "memory" else event.text
+                text = _less_own_words(event.text, event.own_words)
                 self._add("stranger" if event.untrusted else "result", text)
             case ev.Replied(sent=ev.Sent() as sent):
                 tools = [(tool.description, tool.parameters) for tool in sent.tools or ()]
@@ -276,9 +278,9 @@ class Sources:
         if origin == "stranger" and event.outcome == "ok":
             given = (each for each in leaves(call.arguments) if isinstance(each, str))
             self.fetched.update(address_key(each) for each in given if is_address(each.strip()))
+            self._sent.add(SourceText("model", _given_to(call), self._read, call.name))
         if origin != "model":
-            recalls = call.name in ("recall", "forget")
-            output = _less_own_words(event.output) if recalls else _unescaped(event.output)
+            output = _unescaped(_less_own_words(event.output, (event.notes or {}).get(OWN_WORDS)))
             text = _text_of([output, [(f.name, f.text) for f in event.files]])
             self._add(origin, text, None if origin == "user" else call)
 
@@ -290,11 +292,21 @@ class Sources:
             return "model"  # the calls inside it have results of their own
         if event.untrusted:
             return "stranger"
-        if call.name == "calculate":
-            return "model"  # it chose the sum, and so any number that it likes
         # A call that is given an earlier call's id, as `read_result` is, reads that one's result.
         earlier = (self._origins.get(each) for each in leaves(call.arguments))
         return next((origin for origin in earlier if origin in ("stranger", "model")), "result")
+
+
+def _ways_to_write(value: str) -> tuple[list[list[str]], Callable[[SourceText], bool]]:
+    """The keys of each way to write a value, and a test of whether a text with them holds it."""
+    if is_address(value):
+        return [[address_key(value)]], lambda source: True
+    folded = fold(value)
+    ways = [words_of(folded)]
+    if _LONG_NUMBER.fullmatch(folded):  # its digits may be grouped differently
+        joined = words_of(re.sub("[^a-z0-9]", "", folded))
+        ways.append([word for word in joined if word.isdigit()])
+    return ways, lambda source: source.holds(folded)
 
 
 def _pieces(text: str) -> Iterator[str]:
@@ -310,10 +322,12 @@ def _pieces(text: str) -> Iterator[str]:
         start = space_after(max(end - _OVERLAP, 0))
 
 
-def _less_own_words(recalled: str) -> str:
-    """A memory's block, less the model's earlier answers and the arguments of its calls."""
-    you, tool = (f"(?:{say('en', k)}|{say('zh', k)})" for k in ("memory.assistant", "memory.tool"))
-    return re.sub(rf"(?m)^- [\d :-]+(?:[(（]\w+[)）] )?(?:{you}: .*|{tool}: .*? → )", "", recalled)
+def _less_own_words(text: str, own_words: Sequence[int] | None) -> str:
+    """The text, less the start of each line that a model wrote."""
+    if not own_words:
+        return text
+    lines = zip(text.split("\n"), chain(own_words, repeat(0)), strict=False)
+    return "\n".join(line[own:] for line, own in lines)
 
 
 def _text_of(data: Any) -> str:

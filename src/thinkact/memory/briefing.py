@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from thinkact.core.events import Noted
 from thinkact.core.messages import Language, Message, estimate_tokens
 from thinkact.core.terms import query_terms, terms_of
 from thinkact.core.wording import clip, say
@@ -79,10 +80,8 @@ class Briefing:
         latest = () if any(lists) else _interleaved([self._current[::-1], self._latest(None)])
         return _interleaved(lists) or [entry for entry in latest if not entry.untrusted]
 
-    def write(
-        self, entries: Sequence[Entry], tokens: int, shown: Sequence[Message] = ()
-    ) -> tuple[str, bool]:
-        """The block for those that fit and are not `shown`, and whether it has a stranger's text.
+    def write(self, entries: Sequence[Entry], tokens: int, shown: Sequence[Message] = ()) -> Noted:
+        """The block for those that fit and are not `shown`.
 
         If the facts all fit, they come before anything else. If not, they get two thirds.
         """
@@ -109,7 +108,9 @@ class Briefing:
             filter(lines.get, lines), key=lambda e: (e.role == FACT, e.time, e.role != "user")
         )
         text = frame.format("\n".join(map(lines.__getitem__, new))) if new else ""
-        return text, any(entry.untrusted for entry in new)
+        own = (0, 0, *(_own_words(entry, lines[entry]) for entry in new))  # after the heading
+        marked = any(entry.untrusted for entry in new)
+        return Noted(text, "memory", untrusted=marked, own_words=own * any(own), thread_id="")
 
     def _say(self, key: str, **values: object) -> str:
         return say(self._language, f"memory.{key}", **values)
@@ -177,6 +178,13 @@ class Briefing:
                 else:
                     stale.append(clause)
         return without(entry.text, stale) if stale else entry.text, note
+
+
+def _own_words(entry: Entry, line: str) -> int:
+    """How much of the line the model wrote: all of an answer, and a call up to its result."""
+    if entry.role == "tool":
+        return len(line.partition(" → ")[0])
+    return len(line) if entry.role == "assistant" else 0
 
 
 def _cost(when: str, said: str) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 from thinkact.core.errors import ToolError
 from thinkact.core.events import Noted
 from thinkact.core.shapes import addresses_in
-from thinkact.core.sources import sources_of
+from thinkact.core.sources import OWN_WORDS, sources_of
 from thinkact.core.terms import terms_of
 from thinkact.core.wording import say
 from thinkact.memory.briefing import Briefing
@@ -87,14 +87,15 @@ class MemoryToolset(Toolset):
         """Search earlier conversations by keywords or a date."""
         meaning = await self._embed(context.user or "", query, hurry=True)
 
-        def recall() -> tuple[str, bool]:
+        def recall() -> Noted:
             briefing = self._briefing(query, context)
             return briefing.write(briefing.for_search(meaning), _RESULT_TOKENS)
 
-        text, marked = await asyncio.to_thread(recall)
-        if marked:
+        block = await asyncio.to_thread(recall)
+        if block.untrusted:
             context.mark_untrusted()
-        return text or say(context.language, "memory.nothing")
+        context.notes[OWN_WORDS] = list(block.own_words)
+        return block.text or say(context.language, "memory.nothing")
 
     @tool(name="forget", idempotent=True)
     async def _forget_tool(self, words: str, context: Context[Any]) -> str:
@@ -108,14 +109,13 @@ class MemoryToolset(Toolset):
         meaning = await self._embed(context.user or "", context.task, hurry=True)
         shown = context.in_view()
 
-        def recall() -> tuple[str, bool]:
+        def recall() -> Noted:
             briefing = self._briefing(context.task, context)
             entries = briefing.for_turn(meaning, marked=_is_marked(context))
             return briefing.write(entries, self._tokens, shown)
 
-        text, marked = await asyncio.to_thread(recall)
-        note = Noted(text, "memory", untrusted=marked, thread_id=context.thread_id)
-        return note if text else None
+        block = await asyncio.to_thread(recall)
+        return block if block.text else None
 
     async def after_turn(self, context: Context[Any]) -> None:
         """Store this turn, and the one before in case a crash or a cancel kept that one out."""
@@ -188,8 +188,11 @@ class MemoryToolset(Toolset):
             return outcome
         query = " ".join([words, *(entry.text[:200] for entry in before)])
         left = [entry for entry in search(self._store, user, query, 5) if not entry.untrusted]
-        similar, _ = self._briefing(query, context).write(left, _RESULT_TOKENS // 2)
-        return f"{outcome} {say(language, 'memory.similar')}\n{similar}" if similar else outcome
+        similar = self._briefing(query, context).write(left, _RESULT_TOKENS // 2)
+        if not similar.text:
+            return outcome
+        context.notes[OWN_WORDS] = [0, *similar.own_words]
+        return f"{outcome} {say(language, 'memory.similar')}\n{similar.text}"
 
 
 def _is_marked(context: Context[Any]) -> bool:

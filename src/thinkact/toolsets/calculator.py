@@ -10,8 +10,11 @@ import re
 import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 from thinkact.core.errors import ToolError
+from thinkact.core.sources import OWN_WORDS
+from thinkact.tools.context import Context
 from thinkact.tools.tool import tool
 from thinkact.tools.toolset import Toolset
 
@@ -30,13 +33,16 @@ class Calculator(Toolset):
     """Gives an agent the `calculate` tool."""
 
     @tool(read_only=True)
-    async def calculate(self, expression: str) -> str:
+    async def calculate(self, expression: str, *, context: Context[Any] | None = None) -> str:
         """Work out arithmetic exactly.
 
         Args:
             expression: An expression with + - * / ** % ( ), sqrt, round, min, max, sum, ln, log10.
         """
-        return written(evaluate(expression))
+        result = written(evaluate(expression))
+        if context:  # the model chose the sum, so the result vouches for no id
+            context.notes[OWN_WORDS] = [len(result)]
+        return result
 
 
 def evaluate(expression: str) -> Decimal:

@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
+from thinkact.core.shapes import CHINESE_NUMBER, in_digits
 from thinkact.journal.reminders import DAY
 
 MAX_YEARS = 10
@@ -26,10 +27,6 @@ _WORD_NUMBERS = {word: str(number) for number, word in enumerate(_COUNTS)} | {
     "thirty": "30", "forty": "40", "fifty": "50", "a": "1", "an": "1", "half an": "0.5",
 }  # fmt: skip
 _WORD_NUMBER = re.compile(rf"\b({'|'.join(_WORD_NUMBERS)})\b(?![.-])")
-_CHINESE_NUMBER = re.compile(
-    "[一二两三四五六七八九]?十[一二三四五六七八九]?|[零一二两三四五六七八九]"
-)
-_DIGITS = str.maketrans("零一二两三四五六七八九", "01223456789")
 
 _UNITS = {
     "seconds?|secs?|s|秒钟?": 1,
@@ -134,17 +131,13 @@ def _is_skipped(moment: datetime) -> bool:
 
 def _normal(text: str) -> str:
     """In lower case, with numbers as digits and Chinese weekdays in English."""
-
-    def digits(found: re.Match[str]) -> str:
-        tens, ten, ones = found[0].translate(_DIGITS).partition("十")
-        return (tens or "1") + (ones or "0") if ten else tens
-
     text = unicodedata.normalize("NFKC", text[:200]).lower().replace("_", " ")
     text = text.replace("今晚", "今天晚上").replace("明早", "明天早上").replace("明晚", "明天晚上")
     text = _CHINESE_WEEKDAY.sub(
         lambda found: f" {_WEEKDAYS[min('一二三四五六日天'.index(found[1]), 6)]} ", text
     )
-    text = re.sub("(?<!个)半个?(?=小时|钟头)", "0.5", _CHINESE_NUMBER.sub(digits, text))
+    text = CHINESE_NUMBER.sub(lambda found: in_digits(found[0]), text)
+    text = re.sub("(?<!个)半个?(?=小时|钟头)", "0.5", text)
     text = re.sub(r"\bnoon\b", "12:00 pm", text)
     return " ".join(_WORD_NUMBER.sub(lambda found: _WORD_NUMBERS[found[1]], text).split())
 
