@@ -354,6 +354,16 @@ def test_large_installed_packages_are_not_copied_and_need_no_approval(root, mark
     assert (done.removed, list(done.lost)) == ([], [folder])
 
 
+def test_undo_and_the_diff_tell_of_an_edit_deep_in_a_folder_that_is_left_out(root):
+    fill(root, {"node_modules/x/lib/a.js": "patched by the user"})
+    sparse(root / "node_modules/huge", 2_000_000_000)
+    turn(root, "cd node_modules/x; mkdir __pycache__; touch __pycache__/a.pyc")
+    assert Files(root).undo() is None
+    turn(root, "echo > node_modules/x/lib/a.js")
+    assert "node_modules" in Files(root).diff()
+    assert list(Files(root).undo().lost) == ["node_modules"]
+
+
 def test_source_beside_a_virtual_environment_is_covered(root):
     fill(root, {"api/pyvenv.cfg": "", "api/main.py": "mine", "api/lib/site-packages/x": ""})
     sparse(root / "api/lib/site-packages/huge", 2_000_000_000)

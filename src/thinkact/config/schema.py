@@ -165,6 +165,7 @@ class FilesTable(ToolsetTable):
 class ShellTable(FilesTable):
     makes = "Shell"
     network: bool = False
+    trusted: bool = False
     timeout: float | None = None
     sandbox: str | None = None
 

@@ -6,19 +6,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from thinkact.core.errors import ToolError
 from thinkact.core.messages import Call, Language
 from thinkact.core.shapes import (
     STREET,
     Value,
-    address_key,
     addresses_in,
     dates_in,
     is_address,
     items_of,
     values_in,
 )
-from thinkact.core.sources import Sources, SourceText, fold, words_of
+from thinkact.core.sources import Sources, SourceText, fold, sources_of, words_of
+from thinkact.core.thread import Thread
 from thinkact.core.wording import clip, say
 from thinkact.tools.context import Context
 from thinkact.tools.tool import Tool
@@ -28,11 +27,6 @@ _ACCOUNT = re.compile(r"(?:\+|[a-z]{2})?(?=(?:\D*\d){9})\d[a-z0-9 ()-]{8,40}", r
 _HANDLE = re.compile(r"(?=.*(?:[\d@#_/\\]|\w\.\w))[!-~]+|\S+@\S+|\S+://.*", re.DOTALL)
 """An id, a path or a user's name, as against a plain word."""
 _SENTENCE = re.compile(r"[.!?](?:\s|$)|[\n。！？，]|(?:\S+\s+){6}|[^\x00-\x7f]{16}")
-_SCHEME = re.compile(r"\W*\w+:[/\\]{2}|\W*https?:|//")
-_SITE = re.compile(
-    r"(?:(?:[^\s.:]+\.)+(?:[a-z]+|xn--[\w-]+|[^\W\x00-\x7f]+)"  # a name
-    r"|\[[\da-f:.]+\]|(?=0x|[\d.]{7})[\da-fx.]+)\.?(?::\d*)?"  # or an IP address, in any form
-)
 _POSTAL = re.compile(
     r"(?:street|postal|shipping|delivery|mailing|home) address|(?:收[货件]|配送|邮寄)地址", re.I
 )
@@ -44,14 +38,17 @@ _LONGEST_TITLE = 8  # words
 _MOST_SHOWN = 3
 
 
-def reason_to_wait(call: Call, tool: Tool, sources: Sources, context: Context[Any]) -> str | None:
+async def reason_to_wait(
+    call: Call, tool: Tool, thread: Thread, context: Context[Any]
+) -> str | None:
     """What an approver should know about a call that acts, or `None` if it may just run."""
     language = context.language
     values = list(values_in(call.arguments, tool.parameters))
-    target = _target(values)
-    doubts = dict(_doubts(values, target, sources, fold(context.instructions)))
-    if not doubts:
-        return None if target else say(language, "values.no_destination")
+    if not values:
+        return say(language, "values.no_destination")
+    sources = await sources_of(thread)
+    if not (doubts := dict(_doubts(values, _target(values), sources, fold(context.instructions)))):
+        return None
     # Those that a stranger wrote come first, as they tell the approver most.
     shown = sorted(doubts.items(), key=lambda doubt: doubt[1] is None)[:_MOST_SHOWN]
     return " ".join(_explained(value, source, language) for value, source in shown)
@@ -92,10 +89,10 @@ def _doubts(
             if not (source.trusted if source else _is_filled_in(each, sources)):
                 yield each, source
         if not (addressed or needed):
-            yield from ((text, each) for each in _sources_of(value, sources) if not each.trusted)
+            yield from ((text, each) for each in _origins_of(value, sources) if not each.trusted)
 
 
-def _sources_of(value: Value, sources: Sources) -> list[SourceText]:
+def _origins_of(value: Value, sources: Sources) -> list[SourceText]:
     """Where a date, an amount or a text came from, if from anywhere."""
     if value.is_time and (dates := dates_in(value.text)):
         return list(filter(None, (sources.find_date(*date) for date in dates)))
@@ -162,26 +159,3 @@ def _explained(value: str, source: SourceText | None, language: Language) -> str
     where = source.tool or say(language, "values.a_note")
     facts = {"value": clip(value, 200), "where": where, "text": source.excerpt(value)}
     return say(language, "values.from_stranger", **facts)
-
-
-def _could_be_url(text: str) -> bool:
-    """Whether a tool that tidies a text, and adds a missing scheme, could open it."""
-    text = re.sub(r"[\x00-\x1f\xad\u200b-\u200f\u2060-\u206f\ufe00-\ufeff]", "", fold(text))
-    if _SCHEME.match(text) or is_address(text):
-        return True
-    start, *rest = re.split(r"[/\\?#]", text.replace("。", "."), maxsplit=1)
-    # With one dot and no path it is likelier a word, as Node.js is, and has no room for a secret.
-    has_room = any(rest) or (start.count(".") > 1 and "@" not in start)
-    return has_room and _SITE.fullmatch(start.rpartition("@")[2]) is not None
-
-
-def refuse_unseen_urls(call: Call, tool: Tool, sources: Sources, language: Language) -> None:
-    """Raise if a URL was never shown whole, since the model could have put a secret in it."""
-    for value in values_in(call.arguments, tool.parameters):
-        if value.is_number or value.is_time or value.is_listed:
-            continue
-        linked = (each for each in addresses_in(value.text) if "://" in each)
-        for url in [value.text] if _could_be_url(value.text) else linked:
-            seen = address_key(url) in sources.fetched or sources.find_address(url)
-            if not (seen or (not is_address(url) and sources.find(url))):
-                raise ToolError(say(language, "values.unseen_url", url=clip(url, 200)))

@@ -72,7 +72,8 @@ class Tool:
     """Whether a call has a thread inside it, and so can carry on from where it stopped."""
 
     contained = False
-    """Whether it acts only on what can be undone, or on the thread's own things."""
+    """Whether it acts only on what can be undone or on the thread's own things, and sends nothing
+    out. A stranger's text then holds up none of its calls."""
 
     moves_to: str | None = None
     """For a hand-off, the name of the agent that gets the conversation, or "" for a person."""

@@ -76,6 +76,7 @@ class Files(Undoable):
         context: Context | None = None,
     ) -> str:
         """Read a file."""
+        self._mark_downloads(context)
         real = self._workspace.locate(path)
         tokens = result_tokens(context.profile if context else Profile())
         with self._workspace.explaining(real):
@@ -116,6 +117,7 @@ class Files(Undoable):
                 after, line = file.replace_once(old, new)
             except ToolError as error:
                 if len(before) <= _SHOWN_WHOLE:  # a model often edits a file that it has not read
+                    self._mark_downloads(context)
                     raise ToolError(f"{error}\nThe file holds:\n{file.shown}") from None
                 raise
             with self._recorder.recording(context, [real]):
@@ -124,8 +126,9 @@ class Files(Undoable):
         return f"Edited {workspace.show(real)} at line {line}."
 
     @tool(read_only=True)
-    def list_files(self, path: str = ".", page: int = 1) -> str:
+    def list_files(self, path: str = ".", page: int = 1, *, context: Context | None = None) -> str:
         """List files."""
+        self._mark_downloads(context)
         names = (
             self._workspace.show(found) + ("/" if os.path.isdir(found) else "")
             for found in self._find(path)
@@ -133,8 +136,11 @@ class Files(Undoable):
         return _page(names, page) or "No files."
 
     @tool(read_only=True)
-    def search_files(self, pattern: str, path: str = ".", page: int = 1) -> str:
+    def search_files(
+        self, pattern: str, path: str = ".", page: int = 1, *, context: Context | None = None
+    ) -> str:
         """Find text or a regex in files."""
+        self._mark_downloads(context)
         paths = (found for found in self._find(path) if not self._workspace.is_private(found))
         with closing(search(self._workspace, pattern, paths)) as lines:
             return _page(lines, page) or "No line matches. For file names, use list_files."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -13,6 +14,9 @@ from typing import Any, Self, TypeVar
 from thinkact.core.concurrency import PerProcess, in_new_thread
 from thinkact.core.errors import OutcomeUnknown, ToolError, UsageError
 from thinkact.core.messages import Call
+from thinkact.core.shapes import addresses_in
+from thinkact.core.thread import Thread
+from thinkact.core.wording import say
 from thinkact.tools.context import Context
 from thinkact.tools.tool import Tool, tool
 from thinkact.toolsets.placeholders import Placeholders
@@ -28,6 +32,10 @@ T = TypeVar("T")
 
 _LONGEST_COMMAND = 100_000  # bytes; Linux takes 131,072 in one argument
 _NOTES_SHOWN = 4
+_PATHS_SHOWN = 3
+_DOWNLOADS = re.compile(
+    r"\b(?:curl|wget|gh|ssh|scp|nc|iwr|irm|Invoke-\w+|git (?:clone|fetch|pull))\b", re.IGNORECASE
+)
 _TAIL = 2000  # characters kept from the end, where errors usually are
 
 
@@ -36,6 +44,7 @@ class Shell(Undoable):
 
     Args:
         network: Whether commands may use the network.
+        trusted: Whether the output of commands that have the network is no stranger's text.
         timeout: Seconds after which a command is killed.
         sandbox: "bubblewrap", "landlock" or "none", to insist on one. By default
             `THINKACT_SANDBOX`, else the first that works.
@@ -46,12 +55,14 @@ class Shell(Undoable):
         root: str | os.PathLike[str] = ".",
         *,
         network: bool = False,
+        trusted: bool = False,
         timeout: float = 120,
         sandbox: str | None = None,
     ) -> None:
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise UsageError(f"The shell's timeout must be above 0 seconds, not {timeout!r}.")
         self._timeout = timeout
+        self._trusted = trusted
         self._wanted = sandbox or os.environ.get("THINKACT_SANDBOX")
         self._set_up(root, network)
 
@@ -84,9 +95,13 @@ class Shell(Undoable):
         for found in tools:
             if found.name == "run_command":
                 found.approval = self._reason_to_ask
-                found.independent = self.sandbox.name != "none" and not self._network
-                found.contained = found.independent  # what undo would miss has its own approval
+                # What undo would miss has its own approval.
+                found.independent = found.contained = self._is_offline
         return tools
+
+    @property
+    def _is_offline(self) -> bool:
+        return self.sandbox.name != "none" and not self._network
 
     async def discover(self) -> Sequence[Tool]:
         """Before a run, put back git history that was lost when an agent died in mid-command."""
@@ -100,6 +115,28 @@ class Shell(Undoable):
             self._unasked.add(context.key)
         return reason or False
 
+    def screens(self, thread: Thread) -> bool:
+        return thread.untrusted
+
+    async def before_call(self, call: Call, tool: Tool, context: Context[Any]) -> str | None:
+        """After a stranger's text, a command waits if it could change what undo does not cover."""
+        is_own = tool.function == self.run_command and tool.contained
+        if not (is_own and context.thread and context.thread.untrusted):
+            return None
+
+        def uncovered() -> list[str]:
+            exposed = map(self._workspace.show, self.sandbox._beyond_undo())
+            return [*self._recorder.left_out(), *exposed]
+
+        paths = ", ".join((await in_new_thread(uncovered))[:_PATHS_SHOWN])
+        return say(context.language, "strangers.beyond_undo", paths=paths) if paths else None
+
+    def _may_download(self, command: str) -> bool:
+        """With no sandbox any command could, but to mark them all would hold up every one."""
+        if self._is_offline:
+            return False
+        return self._network or bool(addresses_in(command) or _DOWNLOADS.search(command))
+
     # `tools` relaxes this approval. If the method is given to an agent alone, every call waits.
     @tool(exclusive=True, approval=True)
     async def run_command(self, command: str, context: Context[Any] | None = None) -> str:
@@ -110,9 +147,13 @@ class Shell(Undoable):
         if not command.strip() or "\0" in command or size > _LONGEST_COMMAND:
             raise ToolError("Give a command of plain text, under 100 kB. Put long code in a file.")
         _refuse_placeholders(command, context)
+        self._mark_downloads(context)
         if forbidden := await in_new_thread(lambda: self.sandbox._forbidden()):
             raise ToolError(f"The command was not run. Tell the user: {forbidden}.")
         self._has_run = True
+        if context and not self._trusted and self._may_download(command):
+            context.mark_untrusted()
+            context.notes[self._downloads_note] = True
         async with self._recorder.arecording(context):
             ended, output, notes = await self._run(command, context, unasked)
         headline = {

@@ -70,6 +70,7 @@ class Documents(Toolset):
     def tools(self) -> Sequence[Tool]:
         tools = super().tools()
         for found in tools:
+            found.contained = found.contained or found.name == "search_documents"
             found.untrusted = found.untrusted or (
                 self._untrusted and found.name == "search_documents"
             )

@@ -21,8 +21,14 @@ from thinkact.toolsets.sandbox.folders import Scratch
 from thinkact.toolsets.sandbox.git_history import FAILURES, GitHistory
 from thinkact.toolsets.sandbox.mirrors import Mirrors
 from thinkact.toolsets.sandbox.survey import Findings, Survey
-from thinkact.toolsets.support import isolated, shell_folder, tokens_folder, undo_folder
-from thinkact.toolsets.workspace import USERS_FOLDER, Workspace
+from thinkact.toolsets.support import (
+    USERS_FOLDER,
+    isolated,
+    shell_folder,
+    tokens_folder,
+    undo_folder,
+)
+from thinkact.toolsets.workspace import Workspace
 
 _OFFLINE = re.compile(
     r"name resolution|resolve host|is unreachable|UnknownHost|EAI_AGAIN|service not known", re.I
@@ -167,6 +173,14 @@ class Sandbox:
         except FAILURES as error:
             return _uncopied(error)
         return undo_gap()
+
+    def _beyond_undo(self) -> list[Path]:
+        """What a command can change and undo does not cover, though it later runs unconfined."""
+        root, found = self._workspace.root, self._survey.take()
+        gits = (each for each in found.repositories if ".git" in each.relative_to(root).parts)
+        paths = [git / name for git in gits for name in ("hooks", "config")]
+        paths += self._workspace.own_python
+        return [path for path in paths if path not in self._read_only]
 
     def _recover(self) -> None:
         """Put back git history that was lost when an agent died in mid-command.

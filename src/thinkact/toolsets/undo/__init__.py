@@ -50,6 +50,16 @@ class Undoable(Toolset):
     def _recorder(self) -> ChangeRecorder:
         return ChangeRecorder(self._workspace)
 
+    @property
+    def _downloads_note(self) -> str:
+        """The name of the thread's note that a command with the network has run here."""
+        return f"downloads {self.root.as_uri()}"
+
+    def _mark_downloads(self, context: Context[Any] | None) -> None:
+        """Mark a call's result as a stranger's text, if a command may have downloaded its files."""
+        if context and self._downloads_note in context.notes:
+            context.mark_untrusted()
+
     def diff(self, thread: Thread | str | None = None, *, turn: int | None = None) -> str:
         """What the turn changed, as a unified diff. Empty if there is nothing to undo."""
         if not store_folder(self._workspace.root).exists():

@@ -42,12 +42,17 @@ class ChangeRecorder:
         """Why a change could not be undone, or `None` if it could. This makes the first copy."""
         try:
             with watching(self._workspace) as watcher:
-                scan = Scan(self._workspace, self._relative(paths))
+                scan = Scan(self._workspace, self._relative(paths), quick=True)
                 if not scan.gap:
                     watcher.observe(scan)
         except StorageError as error:
             return f"This cannot be undone. {error}"
         return f"This cannot be undone in full, as {scan.gap}." if scan.gap else None
+
+    def left_out(self) -> list[str]:
+        """The large folders of packages or build output, of which there is no copy."""
+        folders = Scan(self._workspace, None, quick=True).left_out
+        return [folder for folder in folders if not is_cache(folder)]
 
     @contextmanager
     def recording(

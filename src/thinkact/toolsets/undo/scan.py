@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import stat
@@ -45,18 +46,24 @@ class Scan:
     """The status of the given paths and their parents, or of the whole workspace.
 
     No file is opened and no link is followed. Paths are relative, with forward slashes.
+    A `quick` scan does not look into the folders that are left out.
     """
 
-    def __init__(self, workspace: Workspace, paths: Iterable[str] | None) -> None:
+    def __init__(
+        self, workspace: Workspace, paths: Iterable[str] | None, *, quick: bool = False
+    ) -> None:
         self.found: dict[str, os.stat_result] = {}
-        self.uncopied: dict[str, str] = {}
-        """The stamp of each path in `found` that is too large to copy, or cannot be read."""
+        self.uncopied: dict[str, str | None] = {}
+        """The stamp, if taken, of each path in `found` that is too large or cannot be read."""
+        self.left_out: list[str] = []
+        """The large folders of packages or build output."""
         self.gap: str | None = None
         """Why a change here could not be undone."""
         self.cut = False
         """Whether there were too many paths to list."""
         self.asked = None if paths is None else {p for one in paths for p in (one, *parents(one))}
         self._workspace = workspace
+        self._quick = quick
         self._top = os.path.join(workspace.root, "")
         copies = undo_folder()
         self._off_limits = set(map(os.fspath, (copies, *workspace.own_python, *live_files())))
@@ -110,7 +117,8 @@ class Scan:
             with os.scandir(full) as listing:
                 entries = list(islice(listing, room + 1))
             if folder and _is_rebuildable(folder, entries) and not _is_small(full):
-                self.uncopied[folder] = _packages_stamp(Path(full))
+                self.left_out.append(folder)
+                self.uncopied[folder] = None if self._quick else _stamp_of_folder(full)
                 return []
             if len(entries) <= room:
                 return _statuses(entries)
@@ -178,10 +186,15 @@ def _is_small(top: str) -> bool:
     return True
 
 
-def _packages_stamp(folder: Path) -> str:
-    """A stamp that changes when a package is added or removed, and costs no walk."""
-    places = [folder, *folder.glob("lib/*/site-packages"), *folder.glob("Lib/site-packages")]
-    return str(max(place.stat().st_mtime_ns for place in places))
+def _stamp_of_folder(top: str) -> str:
+    """A text that differs after any change to a file in the folder, other than Python's caches."""
+    digest = hashlib.sha256()
+    for entry in walk(top, lambda folder: folder.name != "__pycache__"):
+        with suppress(OSError):
+            if not entry.is_dir(follow_symlinks=False):
+                stamp = stamp_of(entry.stat(follow_symlinks=False))
+                digest.update(os.fsencode(f"{entry.path} {stamp}\n"))
+    return digest.hexdigest()
 
 
 def database_of(path: str) -> str:

@@ -146,7 +146,9 @@ class Watcher:
         mode, owner = stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid)
         if stat.S_ISDIR(status.st_mode):
             if path in scan.uncopied:
-                return PathState("uncopied folder", mode, scan.uncopied[path], *owner), ""
+                if (inside := scan.uncopied[path]) is None:
+                    inside = old.data if old else ""
+                return PathState("uncopied folder", mode, inside, *owner), ""
             return PathState("folder", mode, "", *owner), ""
         stamp = stamp_of(status)
         if stamp == old_stamp and kind_of(old) != "uncopied file":
