@@ -135,7 +135,7 @@ class Placeholders:
     """The placeholders that a call's model may have been shown."""
 
     def __init__(self, context: Context | None) -> None:
-        self._events = context.thread.events if context and context.thread else []
+        self._events = context.thread.log if context and context.thread else []
         written = (e.written for e in reversed(self._events) if isinstance(e, ev.Replied))
         protocol = next((each.protocol for each in written if each), "native")
         own = {"native": [], "xml": [_TAG]}.get(protocol, [_LABEL])
