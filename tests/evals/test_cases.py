@@ -169,7 +169,7 @@ GOOD = '"task": "Go.", "expect": {"answer": "a"}'
         ('{"task": "a",', "not JSON at column"),
         ("[" * 100_000, "nested too deeply"),
         (f"[{{{GOOD}}}]", "one object a line"),
-        (f'{{{GOOD}, "v": 2}}', "Upgrade thinkact"),
+        (f'{{{GOOD}, "v": 3}}', "Upgrade thinkact"),
         (f'{{{GOOD}, "id": "line-1"}}', "is on line 1 too"),
         (f'{{{GOOD}, "files": {{"../a": ""}}}}', "not a path inside the workspace"),
         (f'{{{GOOD}, "files": {{"a": "", "a/b": ""}}}}', "both a file and a folder"),

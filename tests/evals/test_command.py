@@ -75,13 +75,16 @@ def test_only_an_unchanged_case_under_unchanged_settings_is_reused(evaluate, com
 def test_an_edit_to_the_agent_is_not_reused(evaluate, command):
     command.provider.default = "yes"
     bot = command.folder / "agent.py"
-    bot.write_text("from thinkact import Agent\nagent = Agent('ollama:x')\n")
+    (rules := command.folder / "shop_rules.py").write_text("DAYS = 30\n")
+    bot.write_text("import shop_rules\nfrom thinkact import Agent\nagent = Agent('ollama:x')\n")
 
     def reused():
         return evaluate(cases(1), [], "--agent", "agent.py:agent").cases[0]["reused"]
 
     assert [reused(), reused()] == [False, True]
     bot.write_text(bot.read_text() + "TEMPERATURE = 1\n")
+    assert not reused()
+    rules.write_text("DAYS = 14\n")
     assert not reused()
 
 
@@ -135,5 +138,5 @@ def test_results_of_format_1_load_and_a_torn_line_costs_only_itself(evaluate, co
     assert evaluate(cases(1), [], "--results=out").cases[0]["reused"]
     assert Results(folder).get("5d41402abc4b2a76b9719d91").thread == "sum.0a1b2c"
 
-    path.write_text('{"v": 2}\n')
+    path.write_text('{"v": 3}\n')
     assert "Upgrade thinkact" in evaluate(cases(1), [], "--results=out").err

@@ -66,7 +66,9 @@ class BfclQuestion:
             _Offered(each["name"], each["description"], _json_schema(each["parameters"]))
             for each in self.functions
         ]
-        agent = trial.agent.replace(tools=tools, output=str)
+        agent = trial.agent.replace(
+            tools=tools, output=str, journal=None, memory=None, listeners=()
+        )
         with closing(agent.stream(self.text, thread=trial.thread)) as events:
             reply = next((event for event in events if isinstance(event, ev.Replied)), None)
         for event in trial.thread.events:

@@ -4,13 +4,15 @@
 
 from __future__ import annotations
 
+import base64
+import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -18,8 +20,11 @@ from pydantic import (
     Discriminator,
     Field,
     NaiveDatetime,
+    PlainSerializer,
+    PlainValidator,
     PositiveInt,
     Tag,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -27,19 +32,28 @@ from pydantic import (
 from thinkact import (
     Agent,
     Approve,
+    Call,
     Decision,
     Deny,
+    File,
+    Image,
     Pending,
     Provide,
+    Result,
     Tool,
     ToolError,
-    Toolset,
     UsageError,
 )
+from thinkact.core.clock import check_zone
 from thinkact.core.protocol import ASK_USER, RUN_PYTHON
-from thinkact.engine.callers import run_blocking
+from thinkact.core.thread import check_name
+from thinkact.engine.admission import RunRequest
+from thinkact.engine.attachments import MAX_FILES, picture_of
+from thinkact.engine.callers import RunCaller, run_blocking
+from thinkact.engine.execution import execute
 from thinkact.evals.checks import (
     CasePart,
+    CaseRun,
     Expect,
     Match,
     NonEmpty,
@@ -48,15 +62,23 @@ from thinkact.evals.checks import (
     all_accept,
     asked,
     brief,
+    calls_in,
+    folder_of,
     nearest,
+    python_miss,
 )
-from thinkact.evals.trial import Trial
+from thinkact.evals.isolation import StandIns, is_harmless, isolated, memories_of
+from thinkact.evals.judging import require_judge, verdict_on
+from thinkact.evals.trial import NoVerdict, Trial, make_deps
+from thinkact.runs.tenants import agents_within, names_taken
 from thinkact.toolsets import SQL, Files, Shell
 
-FORMAT = 1
+FORMAT = 2
 FILE_TOOLS = ("read_file", "write_file", "write_files", "edit_file", "list_files", "search_files")
 SHELL_TOOL = "run_command"
 SQL_TOOLS = ("list_tables", "describe_table", "run_query")
+
+logger = logging.getLogger("thinkact")
 
 
 class CannedRow(CasePart):
@@ -72,6 +94,22 @@ class CannedRow(CasePart):
         if ("result" in self.model_fields_set) == (self.error is not None):
             raise ValueError("give either a result or an error")
         return self
+
+
+def _look_up_in(rows: Sequence[CannedRow]) -> Callable[[Mapping[str, object]], object]:
+    """A function from a call's arguments to its result, with none of the rows used up yet."""
+    used: Counter[int] = Counter()
+
+    def look_up(arguments: Mapping[str, object]) -> object:
+        for index, row in enumerate(rows):
+            if used[index] != row.times and all_accept(row.when, arguments):
+                used[index] += 1
+                if row.error:
+                    raise ToolError(row.error)
+                return row.result
+        raise ToolError("Nothing was found.")
+
+    return look_up
 
 
 class CannedTool(CasePart):
@@ -95,16 +133,10 @@ class CannedTool(CasePart):
 
     def tool(self) -> Tool:
         """Make the tool afresh, with none of its rows used up."""
-        used: Counter[int] = Counter()
+        result_for = _look_up_in(self.results)
 
         async def look_up(**arguments: object) -> object:
-            for index, row in enumerate(self.results):
-                if used[index] != row.times and all_accept(row.when, arguments):
-                    used[index] += 1
-                    if row.error:
-                        raise ToolError(row.error)
-                    return row.result
-            raise ToolError("Nothing was found.")
+            return result_for(arguments)
 
         spec = self.name, self.description, self.parameters
         return Tool(*spec, look_up, idempotent=True, read_only=self.acts is False)
@@ -144,20 +176,82 @@ class ScriptedDecision(CasePart):
         return Approve() if self.approve else None
 
 
+def _attachment(given: object, info: ValidationInfo) -> File | Image:
+    match given:
+        case File() | Image():
+            return given
+        case str() if given.startswith(("http://", "https://")):
+            return Image(given)
+        case str() | Path():
+            path = folder_of(info) / Path(str(given).replace("\\", "/")).expanduser()
+            if not path.is_file():
+                raise ValueError(f"there is no file {path}")
+            file = File.from_path(path)
+        case {"name": str(name), "base64": str(data), **rest} if not rest:
+            file = File.from_bytes(base64.b64decode(data, validate=True), name)
+        case _:
+            raise ValueError('give a path, a picture\'s URL or {"name": NAME, "base64": DATA}')
+    if file.is_picture:
+        picture_of(file)  # refuses a damaged one now, and not in the middle of the run
+    return file
+
+
+Attachment = Annotated[File | Image, PlainValidator(_attachment), PlainSerializer(repr)]
+Attachments = Annotated[OneOrMore[Attachment], Field(max_length=MAX_FILES)]
+
+
+class ScriptedReply(CasePart):
+    """What the scripted user says next."""
+
+    text: str = ""
+    attachments: Attachments = []
+
+    @classmethod
+    def from_short(cls, value: object) -> dict[str, object]:
+        return {"text": value}
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.text.strip() or self.attachments):
+            raise ValueError("give some text")
+        return self
+
+
 class Case(CasePart):
-    v: Literal[1] = 1
+    v: Literal[1, 2] = 2
     id: Annotated[str, Field(min_length=1, max_length=100)]
-    task: Annotated[str, Field(pattern=r"\S")]
+    attachments: Attachments = []
+    task: str
     tags: OneOrMore[NonEmpty] = []
+    user: str | None = None
+    memory: OneOrMore[Annotated[str, Field(pattern=r"\S")]] = []
     files: dict[RelativePath, str] = {}
     database: NonEmpty | None = None
     tools: OneOrMore[CaseTool] | None = None
-    replies: OneOrMore[Annotated[str, Field(pattern=r"\S")]] = []
-    decisions: dict[str, ScriptedDecision] = {}
+    results: dict[str, OneOrMore[CannedRow]] | None = None
+    replies: OneOrMore[ScriptedReply] = []
+    decisions: dict[str, Annotated[OneOrMore[ScriptedDecision], Field(min_length=1)]] = {}
     steps: PositiveInt | None = None
     now: NaiveDatetime | None = None
-    timezone: NonEmpty | None = None
+    timezone: str | None = None
     expect: Expect
+
+    def __str__(self) -> str:
+        return self.id
+
+    @field_validator("task")
+    @classmethod
+    def _says_something(cls, task: str, info: ValidationInfo) -> str:
+        if not (task.strip() or info.data.get("attachments")):
+            raise ValueError("give some text")
+        return task
+
+    @field_validator("user")
+    @classmethod
+    def _is_a_name(cls, user: str | None) -> str | None:
+        if user is not None:
+            check_name(user, "user")
+        return user
 
     @field_validator("files")
     @classmethod
@@ -179,10 +273,7 @@ class Case(CasePart):
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, name: str | None) -> str | None:
-        try:
-            ZoneInfo(name or "UTC")
-        except (KeyError, OSError, ValueError):
-            raise ValueError("give an IANA name, such as Asia/Shanghai") from None
+        check_zone(name)
         return name
 
     @field_validator("database")
@@ -211,58 +302,135 @@ class Case(CasePart):
         return self.model_dump(mode="json", exclude_unset=True, exclude={"v", "tags"})
 
     def attempt(self, trial: Trial) -> list[str]:
-        workspace = trial.folder / "work"
+        return cast("list[str]", run_blocking(lambda caller: self.play(trial, caller))[1])
+
+    async def play(self, trial: Trial, caller: RunCaller) -> tuple[CaseRun, list[str]]:
+        """Run it on the trial's thread. Also gives the checks that failed."""
+        if self.expect.judge:
+            require_judge(self.id, trial.judge)
+        workspace, user = trial.folder / "work", self.user or trial.user
         _write_workspace(workspace, self.files)
-        with self._agent_for(trial, workspace) as agent:
-            replies = list(reversed(self.replies))
-            result = agent.run(self.task, thread=trial.thread)
-            while result.status != "limit":
-                if result.status == "waiting":
-                    pending = result.pending[0]
-                    if (decision := self._decide(pending, replies, trial)) is None:
-                        return [_unscripted(pending)]
-                    result = agent.run(thread=trial.thread, decisions={pending.id: decision})
-                elif replies and (not self.expect.asks or asked(trial.thread)):
-                    result = agent.run(replies.pop(), thread=trial.thread)
-                else:
+        deps = await make_deps(trial.deps, user, caller)
+        equipped = self._equipped(trial, workspace)
+        async with isolated(equipped, workspace, self._stand_ins()) as agent:
+            trial = replace(trial, agent=agent)
+            await self._prepare(trial, user)
+            request = RunRequest(thread=trial.thread, user=user, deps=deps)
+            result = await self._converse(trial, request, caller)
+        run = CaseRun(result, [made.call for made in calls_in(trial.thread)], deps, workspace)
+        if result.status == "waiting" and self.expect.status != "waiting":
+            return run, [_unscripted(result.pending[0])]
+        return run, await self._misses(run, trial, caller)
+
+    async def _converse(self, trial: Trial, request: RunRequest, caller: RunCaller) -> Result[Any]:
+        """Send the task, and then the replies and decisions for as long as the script has any."""
+
+        async def send(**parts: Any) -> Result[Any]:
+            agent = trial.agent
+            return await execute(
+                agent.settings, agent.threads.store, request._replace(**parts), caller
+            )
+
+        replies, decided = list(reversed(self.replies)), Counter[str]()
+        result = await send(message=[self.task, *self.attachments])
+        while result.status != "limit":
+            pending = result.pending[0] if result.status == "waiting" else None
+            if pending and pending.kind != "question":
+                if (decision := self._decide(pending, decided, trial)) is None:
                     break
-        limit = [f"limit: the run ended at a limit ({result.reason})"] if result.reason else []
+                result = await send(decisions={pending.id: decision})
+            elif replies and (not self.expect.asks or asked(trial.thread)):
+                reply = replies.pop()
+                result = await send(message=[reply.text, *reply.attachments])
+            else:
+                break
+        return result
+
+    def _decide(self, pending: Pending, decided: Counter[str], trial: Trial) -> Decision | None:
+        """The case's next decision for that tool. Its last one holds from then on."""
+        name = pending.call.name
+        if scripted := self.decisions.get(name):
+            decided[name] += 1
+            return scripted[min(decided[name], len(scripted)) - 1].on(pending)
+        is_routine = pending.kind == "approval" and not (pending.repeat or pending.suspect)
+        return Approve() if trial.approve and is_routine else None
+
+    async def _misses(self, run: CaseRun, trial: Trial, caller: RunCaller) -> list[str]:
         acting = [t.name for t in self.tools or () if isinstance(t, CannedTool) and t.acts]
-        return [*limit, *self.expect.misses(result.answer, trial.thread, workspace, acting)]
+        misses = list(self.expect.misses(run, acting))
+        for function in self.expect.python:
+            try:
+                misses += filter(None, [await python_miss(function, run, caller)])
+            except NoVerdict:
+                if not misses:  # with one, the check probably counted on what is missing
+                    raise
+        for statement in self.expect.judge:
+            if not misses and not (verdict := await verdict_on(statement, trial)).holds:
+                misses.append(
+                    f"judge: {brief(statement)} does not hold: {brief(verdict.reason, 400)}"
+                )
+        return misses
 
-    def _decide(self, pending: Pending, replies: list[str], trial: Trial) -> Decision | None:
-        if pending.kind == "question":
-            return Provide(replies.pop()) if replies else None
-        if scripted := self.decisions.get(pending.call.name):
-            return scripted.on(pending)
-        return Approve() if trial.approve and pending.kind == "approval" else None
-
-    @contextmanager
-    def _agent_for(self, trial: Trial, workspace: Path) -> Iterator[Agent[Any]]:
-        """The agent with this case's tools, none of which reaches its usual workspace."""
-        own = trial.agent.tools
-        if self.tools is None:
-            tools = [tool for tool in own if not isinstance(tool, Files | Shell)]
-            names = [*FILE_TOOLS] if any(isinstance(tool, Files) for tool in own) else []
-            names += [SHELL_TOOL] if any(isinstance(tool, Shell) for tool in own) else []
-            if not names and (self.files or self.expect.files):
-                names = [*FILE_TOOLS, SHELL_TOOL]
-        else:
-            tools = [tool.tool() for tool in self.tools if isinstance(tool, CannedTool)]
+    def _equipped(self, trial: Trial, workspace: Path) -> Agent[Any]:
+        """The agent with this case's tools, limits and time."""
+        agent, changes = trial.agent, self._time()
+        tools: list[object] = []
+        if self.tools is not None:
             names = [tool for tool in self.tools if isinstance(tool, str)]
+            if any(name in FILE_TOOLS for name in names):
+                tools.append(_SomeFiles(workspace, names))
+            if SHELL_TOOL in names:  # with the settings of the agent's own
+                tools.append(
+                    next((t for t in agent.tools if isinstance(t, Shell)), None) or Shell(workspace)
+                )
+            tools += [tool.tool() for tool in self.tools if isinstance(tool, CannedTool)]
+            changes["memory"] = None
+        else:
+            needs_files = self.files or self.expect.files
+            own = (tool for each in agents_within(agent) for tool in each.tools)
+            if needs_files and not any(isinstance(tool, Files | Shell) for tool in own):
+                tools += [Files(workspace), Shell(workspace)]
+            tools += agent.tools
         if self.database:
             _fill_database(trial.folder / "data.db", self.database)
             tools.append(SQL(trial.folder / "data.db"))
-        limits = trial.agent.limits
-        limits = replace(limits, steps=trial.steps or self.steps or limits.steps)
-        with _workspace_tools(workspace, names, own) as toolsets:
-            unconfined = any(isinstance(t, Shell) and t.sandbox.needs_approval for t in toolsets)
-            if unconfined and not trial.approve:
-                raise UsageError(
-                    "No sandbox confines commands here, so each needs approval. Install "
-                    "bubblewrap, or give --yes to let the model's commands run as you."
-                )
-            yield trial.agent.replace(tools=[*toolsets, *tools], limits=limits, **self._time())
+        limits = replace(agent.limits, steps=trial.steps or self.steps or agent.limits.steps)
+        return agent.replace(tools=tools, limits=limits, **changes)
+
+    def _stand_ins(self) -> StandIns | None:
+        if self.results is None:
+            return None
+        tables = {name: _look_up_in(rows) for name, rows in self.results.items()}
+
+        def give(call: Call, _: object) -> object:
+            if call.name not in tables:
+                raise ToolError(f"This case has no `results` for {call.name}, so it did not run.")
+            return tables[call.name](call.arguments)
+
+        return StandIns(lambda tool: tool.name not in tables and is_harmless(tool), give)
+
+    async def _prepare(self, trial: Trial, user: str | None) -> None:
+        """Refuse what cannot run safely or as written, and give the memory its facts."""
+        agents = list(agents_within(trial.agent))
+        shells = [tool for each in agents for tool in each.tools if isinstance(tool, Shell)]
+        may_run = self.results is None and not trial.approve
+        if may_run and any(shell.sandbox.needs_approval for shell in shells):
+            raise UsageError(
+                "No sandbox confines commands here, so each needs approval. Install "
+                "bubblewrap, or give --yes to let the model's commands run as you."
+            )
+        if self.tools is None and (
+            named := {*(self.results or ()), *(p.name for p in self.expect.forbidden)}
+        ):
+            known = await names_taken(trial.agent)
+            for name in sorted(named - known):
+                advice = nearest(name, sorted(known))
+                logger.warning("Case %r names %r, which the agent lacks. %s", self.id, name, advice)
+        memories = [memory for each in agents for memory in memories_of(each)]
+        if self.memory and not memories:
+            raise UsageError(f"The case {self.id!r} has `memory`, and its agent has no Memory.")
+        for fact in self.memory:
+            await memories[0].aremember(fact, user=user)
 
     def _time(self) -> dict[str, Any]:
         """The agent's settings for the case's zone, and for a clock that stands still at `now`."""
@@ -296,25 +464,6 @@ def _fill_database(where: Path | str, script: str) -> None:
     with closing(sqlite3.connect(where)) as connection:
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # a case writes no other file
         connection.executescript(f"PRAGMA synchronous = OFF; {script}")
-
-
-@contextmanager
-def _workspace_tools(
-    workspace: Path, names: Collection[str], own: Sequence[object]
-) -> Iterator[list[Toolset]]:
-    """The named file tools and shell, with the settings of the agent's `own` shell."""
-    toolsets: list[Toolset] = []
-    if any(name in FILE_TOOLS for name in names):
-        toolsets.append(_SomeFiles(workspace, names))
-    if SHELL_TOOL not in names:
-        yield toolsets
-        return
-    like = next((tool for tool in own if isinstance(tool, Shell)), None)
-    shell = like.replace(root=workspace) if like else Shell(workspace)
-    try:
-        yield [*toolsets, shell]
-    finally:
-        run_blocking(lambda _: shell.aclose())
 
 
 class _SomeFiles(Files):

@@ -5,20 +5,35 @@ from __future__ import annotations
 import difflib
 import json
 import re
+import traceback
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
-from thinkact import Call, Thread
+from thinkact import Call, Result, Thread
 from thinkact import events as ev
 from thinkact.core.decoding import decode
+from thinkact.core.importing import import_reference
 from thinkact.core.messages import Language, language_of
 from thinkact.core.protocol import ASK_USER, RUN_PYTHON
+from thinkact.core.secrets import hide_secrets
 from thinkact.core.wording import clip
+from thinkact.engine.callers import RunCaller
+from thinkact.evals.trial import NoVerdict, source_digest
 
 MAX_FILE = 20_000_000  # bytes
 
@@ -166,6 +181,67 @@ class CallPattern(CasePart):
         return f"{self.name} {brief(details, 240)}" if details else self.name
 
 
+@dataclass(frozen=True, slots=True)
+class CaseRun:
+    """One run of a case, as a check in Python is given it."""
+
+    result: Result[Any]
+    """Of its last turn. `result.thread` has all of them."""
+    calls: list[Call]
+    """The calls that the model made, in sub-agents and blocks of code too."""
+    deps: Any
+    workspace: Path
+    """It is removed once the checks have run."""
+
+    @property
+    def answer(self) -> str:
+        return self.result.answer
+
+
+def folder_of(info: ValidationInfo) -> Path:
+    """Where the paths in a case start: at its file or, for a case in code, the current folder."""
+    return info.context or Path.cwd()
+
+
+def _function(given: object, info: ValidationInfo) -> object:
+    usage = "give a function, as file.py:name or module:name"
+    found = given
+    if isinstance(given, str):
+        found = import_reference(given, folder_of(info), usage=usage).value
+    if not callable(found):
+        raise ValueError(f"{given!r:.60} is not a function: {usage}")
+    return found
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+PythonCheck = Annotated[
+    Callable[[CaseRun], object],
+    PlainValidator(_function),
+    PlainSerializer(lambda function: [_name_of(function), source_digest(function)]),
+]
+
+
+async def python_miss(function: PythonCheck, run: CaseRun, caller: RunCaller) -> str | None:
+    """Why a check in Python fails, if it does. One that breaks raises `NoVerdict`."""
+    name = _name_of(function)
+    try:
+        verdict = await caller.call(function, run)
+    except AssertionError as error:
+        line = traceback.extract_tb(error.__traceback__)[-1].line
+        return hide_secrets(f"python: {name}: {str(error) or line}")
+    except Exception as error:
+        raise NoVerdict.because(f"The check {name}", error) from error
+    if verdict is False:
+        return f"python: {name} returned False"
+    # None is how a function of asserts passes. From a lambda it would be a search that missed.
+    if verdict is True or (verdict is None and name != "<lambda>"):
+        return None
+    raise NoVerdict(f"The check {name} returned {type(verdict).__name__}. Return True or False.")
+
+
 class Expect(CasePart):
     answer: Match | None = None
     calls: OneOrMore[CallPattern] = []
@@ -175,26 +251,36 @@ class Expect(CasePart):
     no_calls: bool = False
     asks: bool | None = None
     files: dict[RelativePath, Match | None] = {}
+    status: Literal["answered", "waiting", "limit", "refused", "human"] | None = None
+    python: OneOrMore[PythonCheck] = []
+    judge: OneOrMore[Annotated[str, Field(pattern=r"\S")]] = []
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
         on_answer = self.answer and self.answer.can_miss
         on_calls = self.calls or self.forbidden or self.no_calls or self.asks is not None
-        if not (on_answer or on_calls or self.files):
+        if not (on_answer or on_calls or self.files or self.status or self.python or self.judge):
             raise ValueError('give at least one check, such as {"answer": {"contains": "42"}}')
         return self
 
-    def misses(
-        self, answer: str, thread: Thread, workspace: Path, acting: Collection[str] = ()
-    ) -> Iterator[str]:
-        """Each check that fails. A call of an `acting` tool must be expected or allowed."""
+    def misses(self, run: CaseRun, acting: Collection[str] = ()) -> Iterator[str]:
+        """Each check that fails, but for `python` and `judge`.
+
+        A call of an `acting` tool must be expected or allowed.
+        """
+        result, answer, thread = run.result, run.answer, run.result.thread
+        if result.reason and self.status != "limit":
+            yield f"limit: the run ended at a limit ({result.reason})"
+        elif self.status not in (None, result.status):
+            yield f"status: it is {result.status!r}, not {self.status!r}"
         if self.answer:
             yield from (f"answer: {brief(answer)} {miss}" for miss in self.answer.misses(answer))
         if self.asks not in (None, asked(thread)):
             yield "asks: it did not ask" if self.asks else "asks: it asked a needless question"
-        yield from self._call_misses(_calls_in(thread), acting)
+        yield from self._call_misses(calls_in(thread), acting)
         for name, match in self.files.items():
-            yield from (f"files: {name} {miss}" for miss in _file_misses(workspace, name, match))
+            misses = _file_misses(run.workspace, name, match)
+            yield from (f"files: {name} {miss}" for miss in misses)
 
     def _call_misses(self, made: Sequence[_MadeCall], acting: Collection[str]) -> Iterator[str]:
         paired = _paired(self.calls, made)
@@ -220,7 +306,7 @@ def asked(thread: Thread) -> bool:
     return any(isinstance(e, ev.Paused) and e.pending.kind == "question" for e in thread.events)
 
 
-def _calls_in(thread: Thread) -> list[_MadeCall]:
+def calls_in(thread: Thread) -> list[_MadeCall]:
     """The thread's calls in order, with those of sub-agents and of blocks of code.
 
     One that the agent's own checks stopped is left out.

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -70,7 +72,20 @@ def select(tasks: Sequence[Task], only: Sequence[str], sample: int | None, seed:
     return [task for task in tasks if task.id in chosen]
 
 
-def read_cases(path: Path) -> list[Case]:
+def as_case(given: Case | Mapping[str, Any]) -> Case:
+    if isinstance(given, Case):
+        return given
+    if not isinstance(given, Mapping):
+        raise UsageError(f"A case is a dict with `task` and `expect`, not {given!r:.60}.")
+    try:
+        return Case.model_validate({"id": str(given.get("task"))[:40] or "case", **given})
+    except ValueError as error:
+        raise UsageError("\n".join(_explain(error)[:MAX_PROBLEMS])) from None
+
+
+def read_cases(path: str | os.PathLike[str]) -> list[Case]:
+    """The cases in a JSON Lines file. A wrong line raises `UsageError`, which names it."""
+    path = Path(path).expanduser()
     cases: list[Case] = []
     lines: dict[str, int] = {}
     problems: list[str] = []
@@ -78,7 +93,7 @@ def read_cases(path: Path) -> list[Case]:
         if not line.strip():
             continue
         try:
-            cases.append(case := _parse(line, number))
+            cases.append(case := _parse(line, number, path.absolute().parent))
             if lines.setdefault(case.id, number) != number:
                 raise ValueError(f"the id {case.id!r} is on line {lines[case.id]} too")
         except ValueError as error:
@@ -91,8 +106,11 @@ def read_cases(path: Path) -> list[Case]:
 
 
 def _text_of(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES // 1_000_000} MB. Split it.")
     if (text := whole_text(data)) is None:
@@ -100,7 +118,7 @@ def _text_of(path: Path) -> str:
     return text
 
 
-def _parse(line: str, number: int) -> Case:
+def _parse(line: str, number: int, folder: Path) -> Case:
     try:
         data = json.loads(line, object_pairs_hook=without_repeats)
         # Python reads NaN and half a surrogate pair, though neither can be sent or stored.
@@ -110,8 +128,10 @@ def _parse(line: str, number: int) -> Case:
     if not isinstance(data, dict):
         raise ValueError("give one object a line, as JSON Lines has it, with no list round them")
     if isinstance(version := data.get("v"), int) and version > FORMAT:
-        raise ValueError(f"this is format {version}; only {FORMAT} is known. Upgrade thinkact")
-    return Case.model_validate({"id": f"line-{number}"} | data)
+        raise ValueError(
+            f"this is format {version}; {FORMAT} is the latest known. Upgrade thinkact"
+        )
+    return Case.model_validate({"id": f"line-{number}"} | data, context=folder)
 
 
 def _explain(error: ValueError) -> list[str]:
@@ -125,5 +145,7 @@ def _explain(error: ValueError) -> list[str]:
         message = each["msg"].removeprefix("Value error, ")
         if each["type"] == "string_pattern_mismatch":
             message = "give some text"
+        elif place == "now":
+            message = 'give a time such as "2026-03-11T10:20", and put its zone in `timezone`'
         problems.append(f"{place}: {message}" if place else message)
     return problems

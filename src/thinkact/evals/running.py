@@ -1,16 +1,17 @@
-"""Runs cases one after another, reusing an earlier result when nothing it depends on changed."""
+"""Runs cases, reusing an earlier result when nothing that it depends on has changed."""
 
 from __future__ import annotations
 
 import hashlib
-import inspect
 import json
-import os
+import queue
+import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache, cached_property
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,95 +20,134 @@ from thinkact import (
     Agent,
     AuthenticationError,
     ContextOverflow,
+    Model,
     ModelError,
     QuotaExceeded,
-    Thread,
-    Toolset,
-    Usage,
+    ThinkactError,
+    UsageError,
 )
 from thinkact import events as ev
+from thinkact.core.concurrency import ThreadJob
 from thinkact.core.model import profile_of
-from thinkact.engine.arguments import tools_of
-from thinkact.evals.results import CaseResult, Results
-from thinkact.evals.trial import Task, Trial
+from thinkact.engine.callers import DepsFor
+from thinkact.evals.results import CaseResult, Results, cost_of
+from thinkact.evals.trial import Task, Trial, file_digest, source_digest, thread_for
+from thinkact.runs.tenants import agents_within
 from thinkact.toolsets import Files, Shell
 
 MAX_ERRORS_IN_A_ROW = 3
 # The packages whose code and prompts can change a result.
-_DECISIVE = ("core", "engine", "evals", "extensions", "models", "protocols", "tools", "toolsets")
+_DECISIVE = "core engine evals extensions memory models protocols readers search tools toolsets"
+
+Attempted = tuple[CaseResult, ThinkactError | None]
 
 
 def evaluate(
-    tasks: Sequence[Task], configuration: Configuration, results: Results, *, fresh: bool = False
+    tasks: Sequence[Task],
+    configuration: Configuration,
+    results: Results,
+    *,
+    fresh: bool = False,
+    repeat: int = 1,
+    parallel: int = 1,
 ) -> Generator[tuple[CaseResult, bool], None, None]:
-    """Yield each case's result, and whether it was reused. It gives up on a model that is down."""
-    errors = 0
+    """Yield each run's result as it ends, and whether it was reused.
+
+    After several errors in a row, no more runs are started.
+    """
+    errors = running = 0
+    ended: queue.SimpleQueue[tuple[Path, Future[Attempted]]] = queue.SimpleQueue()
     with TemporaryDirectory(prefix="eval-", ignore_cleanup_errors=True) as root:
-        for task in tasks:
-            if not fresh and (known := results.get(configuration.key(task))):
+        free = [Path(root, f"case{slot or ''}") for slot in range(parallel)]
+
+        def next_result() -> CaseResult:
+            nonlocal errors, running
+            folder, future = ended.get()
+            free.append(folder)
+            running -= 1
+            result, error = future.result()
+            if isinstance(error, AuthenticationError | QuotaExceeded):
+                errors = MAX_ERRORS_IN_A_ROW
+            elif errors < MAX_ERRORS_IN_A_ROW:
+                errors = errors + 1 if error else 0
+            if not error:
+                results.add(result)
+            return result
+
+        for task, run in ((task, run) for task in tasks for run in range(1, repeat + 1)):
+            if not fresh and (known := results.get(configuration.key(task, run))):
                 yield known.model_copy(update={"tags": list(task.tags)}), True
             elif errors < MAX_ERRORS_IN_A_ROW:
-                with _empty_folder(Path(root)) as folder:
-                    result, error = _attempt(task, configuration, folder)
-                if isinstance(error, AuthenticationError | QuotaExceeded):
-                    errors = MAX_ERRORS_IN_A_ROW
-                elif error:
-                    errors += 1
-                else:
-                    errors = 0
-                    results.add(result)
-                yield result, False
+                folder, running = free.pop(), running + 1
+                job = ThreadJob(partial(_attempt, task, run, configuration, folder))
+                job.future.add_done_callback(lambda done, at=folder: ended.put((at, done)))  # type: ignore[misc]
+                if parallel == 1:  # on this thread, where the user's module made its connections
+                    job.run()
+                else:  # a daemon, so that Ctrl-C waits for no reply
+                    threading.Thread(target=job.run, daemon=True).start()
+                if not free:
+                    yield next_result(), False
+        while running:
+            yield next_result(), False
 
 
 @contextmanager
-def _empty_folder(root: Path) -> Iterator[Path]:
-    """An empty folder for a case, always at the same path.
+def _emptied(folder: Path) -> Iterator[None]:
+    """Make a folder, and clear its path afterwards for the next case.
 
     The path is in the prompt, so a new one each time would defeat the model's prompt cache.
     """
-    folder = root / "case"
     folder.mkdir()
     try:
-        yield folder
+        yield
     finally:
-        with TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as rubbish:
+        with TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as rubbish:
             folder.rename(Path(rubbish, "case"))
 
 
-def _attempt(
-    task: Task, configuration: Configuration, folder: Path
-) -> tuple[CaseResult, ModelError | None]:
-    name = "".join(c if c.isalnum() or c in "-_." else "-" for c in task.id).lstrip("-")
-    thread = Thread(f"{name}.{os.urandom(3).hex()}")
-    # Cases must not learn from each other, nor leave anything among the agent's real threads.
-    agent = configuration.agent.replace(journal=None, memory=None)
-    trial = Trial(agent, thread, folder, configuration.approve, configuration.steps)
-    started, outage = time.monotonic(), None
+def _attempt(task: Task, run: int, configuration: Configuration, folder: Path) -> Attempted:
+    thread = thread_for(task)
+    trial = Trial(
+        configuration.agent,
+        thread,
+        folder,
+        configuration.approve,
+        configuration.steps,
+        user=configuration.user,
+        deps=configuration.deps,
+        judge=configuration.judge,
+    )
+    started, broke = time.monotonic(), None
     try:
-        problems = task.attempt(trial)
+        with _emptied(folder):
+            problems = task.attempt(trial)
     except ContextOverflow as error:  # it would happen again
         problems = [f"window: {error}"]
-    except ModelError as error:
-        problems, outage = [str(error)], error
+    except UsageError:
+        raise
+    except ThinkactError as error:
+        problems, broke = [str(error)], error
     seconds = time.monotonic() - started
-    if failed := bool(problems) and not outage:
+    if is_kept := bool(problems and thread.events) and not isinstance(broke, ModelError):
         configuration.agent.threads.add(thread)
     spent = [event.usage for event in thread.events if isinstance(event, ev.Replied | ev.Compacted)]
-    usage = sum(spent, Usage())
     result = CaseResult(
-        key=configuration.key(task),
+        key=configuration.key(task, run),
         id=task.id,
+        run=run,
         tags=list(task.tags),
         configuration=configuration.name,
-        status="error" if outage else "failed" if failed else "passed",
+        status="error" if broke else "failed" if problems else "passed",
         problems=problems,
-        thread=thread.id if failed else None,
+        thread=thread.id if is_kept else None,
         steps=sum(isinstance(event, ev.Replied) for event in thread.events),
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
+        input_tokens=sum(usage.input_tokens for usage in spent),
+        output_tokens=sum(usage.output_tokens for usage in spent),
         seconds=round(seconds, 3),
+        cost=cost_of(spent),
+        judge_cost=cost_of(trial.judge_usage),
     )
-    return result, outage
+    return result, broke
 
 
 @dataclass(frozen=True)
@@ -120,6 +160,10 @@ class Configuration:
     steps: int | None = None
     settings: object = None
     """Anything else that can change a result, as JSON."""
+    _: KW_ONLY
+    user: str | None = None
+    deps: DepsFor | None = None
+    judge: Model | None = None
 
     @cached_property
     def name(self) -> str:
@@ -127,18 +171,15 @@ class Configuration:
 
     @cached_property
     def _digest(self) -> str:
-        parts = [self.approve, self.steps, self.settings, list(_traits(self.agent)), _own_code()]
-        return _digest_of(parts)
+        deps = [getattr(self.deps, "__name__", None), source_digest(self.deps)]
+        judge = self.judge and profile_of(self.judge).name
+        options = [self.approve, self.steps, self.settings, self.user, deps, judge]
+        agents = [list(_traits(each)) for each in agents_within(self.agent)]
+        return _digest_of([options, agents, _own_code()])
 
-    def key(self, task: Task) -> str:
-        """A digest that changes whenever this case's result might."""
-        return _digest_of([self._digest, task.content])
-
-
-def file_digest(path: str | Path | None) -> str | None:
-    with suppress(OSError):
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else None
-    return None
+    def key(self, task: Task, run: int = 1) -> str:
+        """A digest that changes whenever this run's result might."""
+        return _digest_of([self._digest, task.content, run])
 
 
 def _digest_of(value: object) -> str:
@@ -151,31 +192,21 @@ def _name_of(agent: Agent[Any]) -> str:
 
 
 def _traits(agent: Agent[Any]) -> Iterator[object]:
-    """Everything about an agent and its sub-agents that can change a result."""
+    """Everything about one agent that can change a result."""
     settings = agent.settings
     yield [_name_of(agent), settings.ask_user, settings.limits, settings.output_schema]
+    yield [settings.timezone, agent.budget, profile_of(agent.model).small]
     yield agent.instructions if isinstance(agent.instructions, str) else None
-    yield list(map(_source_of, [agent.instructions, agent.model, *settings.interceptors]))
-    for item in agent.tools:
-        if isinstance(item, Agent):
-            yield from _traits(item)
-            continue
-        yield _source_of(item)
-        if isinstance(item, Toolset) and not isinstance(item, Files | Shell):  # a case has its own
-            yield item.instructions
-        yield [[tool.spec, _source_of(tool.function)] for tool in tools_of(item)]
-
-
-def _source_of(item: Any) -> str | None:
-    """A digest of the file that defines a function, or an object's class."""
-    with suppress(TypeError, OSError):
-        defined = inspect.unwrap(item) if inspect.isroutine(item) else type(item)
-        return file_digest(inspect.getsourcefile(defined))
-    return None
+    guards = [f for guard in settings.guards for f in (guard.input, guard.result, guard.output)]
+    code = [agent.instructions, agent.model, *settings.interceptors, *guards]
+    yield list(map(source_digest, [*code, *settings.tools.toolsets]))
+    yield [[tool.spec, source_digest(tool.function)] for tool in settings.tools.given]
+    # Those of `Files` and `Shell` name a folder, and a case has its own.
+    yield [t.instructions for t in settings.tools.toolsets if not isinstance(t, Files | Shell)]
 
 
 @cache
 def _own_code() -> list[str | None]:
     root = Path(__file__).parents[1]
-    files = sorted(path for name in _DECISIVE for path in (root / name).rglob("*"))
+    files = sorted(path for name in _DECISIVE.split() for path in (root / name).rglob("*"))
     return [file_digest(path) for path in files if path.suffix in (".py", ".toml", ".jinja")]

@@ -42,7 +42,10 @@ class ScriptedModel:
 
     @classmethod
     def from_thread(cls, thread: Thread, *, sub_agent: str | None = None) -> ScriptedModel:
-        """Replay what the model said in a saved thread, or what the named sub-agent's model did."""
+        """Say what the model said in a saved thread, or what the named sub-agent's model did.
+
+        The agent's tools run again. `thinkact.evals.replay` runs none.
+        """
         events = thread.events
         ids = {thread.id}
         if sub_agent:
@@ -50,7 +53,7 @@ class ScriptedModel:
             ids = {f"{e.thread_id}/{e.call.id}" for e in starts if e.call.name == sub_agent}
         own = [event for event in events if event.thread_id in ids]
         written = [e.written for e in own if isinstance(e, ev.Replied) and e.written]
-        return cls(list(_replies_in(own)), protocol=written[0].protocol if written else "native")
+        return cls(list(replies_in(own)), protocol=written[0].protocol if written else "native")
 
     async def stream(self, request: Request) -> AsyncGenerator[Piece, None]:
         self.requests.append(request)
@@ -75,7 +78,7 @@ class ScriptedModel:
         yield replace(completion, calls=(*calls, *completion.calls))
 
 
-def _replies_in(events: Sequence[ev.StoredEvent]) -> Iterator[Reply]:
+def replies_in(events: Sequence[ev.StoredEvent]) -> Iterator[Reply]:
     """The replies that would make a model produce these events again."""
     for event, after in zip(events, [*events[1:], None], strict=False):
         if not isinstance(event, ev.Replied) or event.written is None:

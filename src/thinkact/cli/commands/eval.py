@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import asdict, replace
+from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from thinkact import UsageError
-from thinkact.cli.options import Options, data_path, shared
-from thinkact.cli.text import count, duration, inform, one_line, safe, write_json
+from thinkact.cli.options import Deps, Options, data_path, shared
+from thinkact.cli.text import count, duration, inform, one_line, safe, tell, write_json
 
 if TYPE_CHECKING:
+    from thinkact import Agent, Model
     from thinkact.evals.results import CaseResult, Results, Summary
     from thinkact.evals.running import Configuration
     from thinkact.evals.trial import Task
@@ -29,7 +31,10 @@ _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 
 
 @app.command("eval")
-@shared("agent", "base_url", "network", "max_steps", "max_tokens", "max_seconds", "yes", "json")
+@shared(
+    "agent", "user", "base_url", "network", "max_steps", "max_tokens", "max_seconds", "max_cost",
+    "yes", "json",
+)  # fmt: skip
 def evaluate(
     options: Options,
     cases: Annotated[str, typer.Argument(metavar="CASES.jsonl|SUITE")],
@@ -40,6 +45,14 @@ def evaluate(
     protocols: Annotated[
         list[str] | None, Option("--protocol", metavar="NAME", help="Repeat it to compare them.")
     ] = None,
+    deps: Deps = None,
+    judge: Annotated[
+        str | None, Option(metavar="PROVIDER:NAME", help="The model for `judge` checks.")
+    ] = None,
+    repeat: Annotated[
+        int, Option(metavar="K", min=1, max=1000, help="Run each case K times. All must pass.")
+    ] = 1,
+    parallel: Annotated[int, Option(metavar="N", min=1, max=64, help="Runs at a time.")] = 1,
     only: Annotated[
         list[str] | None, Option(metavar="ID", help="Just this case. It can be repeated.")
     ] = None,
@@ -62,25 +75,43 @@ def evaluate(
     The suites are everyday, everyday:dev, everyday:unseen, tasks, tasks:tune, tasks:report, bfcl,
     bfcl:simple_python, bfcl:multiple, bfcl:parallel and bfcl:irrelevance.
     """
+    from pydantic_core import to_jsonable_python
+
+    from thinkact.cli.building import import_deps
     from thinkact.evals.bfcl import CREDIT, BfclQuestion
+    from thinkact.evals.case import Case
+    from thinkact.evals.judging import require_judge
     from thinkact.evals.loading import load, select
     from thinkact.evals.results import Results, summarise, table
 
     mark = _rate(min_pass)
-    tasks = select(load(cases, bfcl_wheel), only or [], sample, seed)
+    with redirect_stdout(sys.stderr):  # a module of checks may print
+        tasks = select(load(cases, bfcl_wheel), only or [], sample, seed)
+    own = [task for task in tasks if isinstance(task, Case)]
+    for case in own:
+        if case.expect.judge:
+            require_judge(case.id, judge)
     if isinstance(tasks[0], BfclQuestion):
         inform(CREDIT)
     results = Results((folder or data_path("evals")).expanduser().absolute())
     options = replace(options, journal=str(results.journal))
     summaries: list[Summary] = []
-    for configurations in _configurations(options, models or [], protocols or []):
+    for_all = {
+        "deps": deps and import_deps(deps),
+        "judge": judge and _judge(judge, options, models),
+    }
+    groups = _configurations(options, models or [], protocols or [], for_all)
+    if any(case.tools is None and case.results is None for case in own):
+        _warn_of_tools(groups[0][0].agent)
+    how = {"fresh": fresh, "repeat": repeat, "parallel": parallel}
+    for configurations in groups:
         with configurations[0].agent:  # they share the model, which is freed for the next one
             for each in configurations:
-                case_results = _run(tasks, each, results, fresh=fresh, as_json=options.json)
-                summaries += summarise(each.name, tasks, case_results)
+                case_results = _run(tasks, each, results, options.json, **how)
+                summaries += summarise(each.name, tasks, case_results, repeat)
     if options.json:
         for summary in summaries:
-            write_json({"type": "summary"} | asdict(summary))
+            write_json({"type": "summary"} | to_jsonable_python(summary))
     else:
         print(safe(table(summaries)), flush=True)
     raise typer.Exit(_exit_code([each for each in summaries if each.tag is None], mark))
@@ -96,58 +127,98 @@ def _rate(text: str) -> float:
     return rate
 
 
+def _judge(name: str, options: Options, models: Sequence[str] | None) -> Model:
+    """The judge. It gets `--base-url` only if that is its provider's, since its key goes there."""
+    from thinkact import connect
+
+    providers = {"compatible", *(model.partition(":")[0] for model in models or ())}
+    return connect(name, base_url=options.base_url if name.partition(":")[0] in providers else None)
+
+
+def _warn_of_tools(agent: Agent[Any]) -> None:
+    from thinkact.evals.isolation import tools_that_act
+
+    if names := tools_that_act(agent):
+        advice = "To stand in for them, give a case `results`."
+        tell(
+            "Warning",
+            f"These tools really run, and may act: {', '.join(names)}. {advice}",
+            "yellow",
+        )
+
+
 def _configurations(
-    options: Options, models: Sequence[str], protocols: Sequence[str]
+    options: Options, models: Sequence[str], protocols: Sequence[str], for_all: dict[str, Any]
 ) -> list[list[Configuration]]:
     """The configurations to compare, grouped by model.
 
     All are built before any runs, so that a mistake in the last shows at once.
     """
     from thinkact.cli.building import build_agent
-    from thinkact.evals.running import Configuration, file_digest
+    from thinkact.evals.running import Configuration
+    from thinkact.evals.trial import file_digest
 
     groups = []
     names: Sequence[str | None] = models or (None,)
     for model in dict.fromkeys(names):
         agent = build_agent(replace(options, model=model))
-        settings = [options.base_url, options.network, file_digest(_file_of(options.agent))]
+        sources = list(map(file_digest, _own_files(options.agent)))
+        settings = [options.base_url, options.network, sources]
         agents = [agent.replace(protocol=name) for name in protocols] or [agent]
-        group = [Configuration(each, options.yes, options.max_steps, settings) for each in agents]
+        group = [
+            Configuration(
+                each, options.yes, options.max_steps, settings, user=options.user, **for_all
+            )
+            for each in agents
+        ]
         groups.append(list({each.name: each for each in group}.values()))
     return groups
 
 
-def _file_of(agent: str | None) -> str | Path | None:
+def _own_files(agent: str | None) -> list[str]:
+    """The agent's file, and the modules that have been imported from this folder."""
     if agent is None:
-        return None
+        return []
     where = agent if agent.lower().endswith(".toml") else agent.rpartition(":")[0]
-    return getattr(sys.modules.get(where), "__file__", None) or Path(where).expanduser()
+    first = getattr(sys.modules.get(where), "__file__", None) or os.path.expanduser(where)
+    here, installed = os.path.join(os.getcwd(), ""), (sys.prefix + os.sep, sys.base_prefix + os.sep)
+    files = {str(getattr(module, "__file__", "")) for module in list(sys.modules.values())}
+    return [first, *sorted(f for f in files if f.startswith(here) and not f.startswith(installed))]
 
 
 def _run(
     tasks: Sequence[Task],
     configuration: Configuration,
     results: Results,
-    *,
-    fresh: bool,
     as_json: bool,
+    **how: Any,
 ) -> list[CaseResult]:
     from thinkact.evals import running
+    from thinkact.evals.results import in_words, total
 
     inform(f"{configuration.name}: {count(len(tasks), 'case')}")
     case_results: list[CaseResult] = []
-    reused = 0
-    with closing(running.evaluate(tasks, configuration, results, fresh=fresh)) as finished:
+    new: list[CaseResult] = []
+    runs = len(tasks) * how["repeat"]
+    with closing(running.evaluate(tasks, configuration, results, **how)) as finished:
         for result, old in finished:
             case_results.append(result)
-            reused += old
+            new += [] if old else [result]
             words = ["thinkact", "threads", "show", result.thread or "", "--journal"]
             show = shlex.join([*words, str(results.journal)]) if result.thread else None
             if as_json:
-                write_json({"type": "case", **result.model_dump(), "reused": old, "show": show})
+                write_json(
+                    {"type": "case", **result.model_dump(mode="json"), "reused": old, "show": show}
+                )
             if not (old and result.status == "passed"):
-                _progress(result, f"[{len(case_results)}/{len(tasks)}]", old, show)
-    if reused:
+                _progress(result, f"[{len(case_results)}/{runs}]", old, show)
+    spent = [
+        ("the agent", total(r.cost for r in new)),
+        ("the judge", total(r.judge_cost for r in new)),
+    ]
+    if parts := [f"{in_words(cost)} on {what}" for what, cost in spent if cost]:
+        inform(f"Spent {', and '.join(parts)}.")
+    if reused := len(case_results) - len(new):
         inform(f"Reused {count(reused, 'earlier result')}. To run those again, give --fresh.")
     return case_results
 
@@ -165,7 +236,7 @@ def _progress(result: CaseResult, place: str, old: bool, show: str | None) -> No
 def _exit_code(totals: Sequence[Summary], mark: float) -> int:
     if unfinished := sum(each.unfinished for each in totals):
         inform(
-            f"The model gave no reply, so there is no result for {count(unfinished, 'case')}. "
+            f"After the errors above, there is no result for {count(unfinished, 'case')}. "
             "Run this again, without --fresh, to retry only those."
         )
         return UNFINISHED

@@ -1,0 +1,144 @@
+"""A stored thread as a case, in which the recorded results stand in for the agent's tools."""
+
+from __future__ import annotations
+
+import base64
+import mimetypes
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from thinkact import Call, Thread, UsageError
+from thinkact.core import events as ev
+from thinkact.core.clock import local_time
+from thinkact.core.messages import Json
+from thinkact.core.observation import value_of
+from thinkact.core.protocol import ASK_USER
+from thinkact.core.thread import load_thread
+from thinkact.engine.catalog import BUILT_IN_NAMES
+from thinkact.evals.case import FORMAT
+from thinkact.evals.checks import calls_in
+from thinkact.evals.replaying import calls_by_id, nesting_tools, problem_of
+
+Events = Sequence[ev.StoredEvent]
+
+
+def scriptable_part(thread: Thread) -> Thread:
+    """The thread up to its first reminder, interjection or stretch with a person."""
+    events, heard = thread.events, False
+    for at, event in enumerate(events):
+        is_message = isinstance(event, ev.UserMessage)
+        is_unusual = isinstance(event, ev.UserMessage) and (event.steers or event.kind == "timer")
+        if is_unusual or (heard and (is_message or event.type in ("staff_reply", "transferred"))):
+            return load_thread(thread.id, thread.user, events[:at])
+        heard |= isinstance(event, ev.Transferred) and event.human
+    return thread
+
+
+def case_from(thread: Thread, timezone: str) -> Json:
+    """A line for a file of cases. `timezone` is for a thread that has none of its own."""
+    events = thread.events
+    if not (said := list(_said(thread))):
+        raise UsageError(f"Thread {thread.id!r} does not begin with a user's message.")
+    (time, task), *replies = said
+    zone = thread.timezone or timezone
+    asked, nesting = calls_by_id(events), nesting_tools(events)
+    made = [asked[each.call.id] for each in calls_in(thread)]
+    calls = [_pattern(c, c.name in nesting) for c in made if c.name not in BUILT_IN_NAMES]
+    expect: Json = {"calls": calls} if calls else {} if made else {"no_calls": True}
+    has_ended = thread.status in ("answered", "waiting", "refused", "human")
+    expect["status"] = thread.status if has_ended else "answered"
+    case = {
+        "v": FORMAT,
+        "id": thread.id[:100],
+        "task": task["text"],
+        "attachments": task["attachments"],
+        "replies": [reply if reply["attachments"] else reply["text"] for _, reply in replies],
+        "user": thread.user,
+        "now": f"{local_time(time, zone):%Y-%m-%dT%H:%M:%S}",
+        "timezone": zone,
+        "decisions": _decisions(events),
+    }
+    kept = {key: value for key, value in case.items() if value or key == "task"}
+    return kept | {"results": _results(events, asked, nesting), "expect": expect}
+
+
+def _said(thread: Thread) -> Iterator[tuple[float, Json]]:
+    """Each thing that the user said, with its time."""
+    events = thread.events
+    questions = {
+        e.pending.id for e in events if e.type == "paused" and e.pending.kind == "question"
+    }
+    for event in events:
+        if isinstance(event, ev.UserMessage) and (event.thread_id == thread.id or event.answers):
+            yield event.time, {"text": event.text, "attachments": list(_attachments(event))}
+        elif isinstance(event, ev.Decided) and event.pending_id in questions:
+            yield event.time, {"text": event.text or "-", "attachments": []}
+
+
+def _attachments(message: ev.UserMessage) -> Iterator[object]:
+    for file in message.files:
+        yield {"name": file.name, "base64": base64.b64encode(file.read()).decode()}
+    # The pictures among its files come again at the end of its images.
+    own = len(message.images) - sum(file.is_picture for file in message.files)
+    for number, image in enumerate(message.images[:own], 1):
+        kind, is_inline, data = image.url.removeprefix("data:").partition(";base64,")
+        name = f"picture-{number}{mimetypes.guess_extension(kind) or ''}"
+        yield {"name": name, "base64": data} if is_inline else image.url
+
+
+def _decisions(events: Events) -> Json:
+    waited = {e.pending.id: e.pending.call.name for e in events if isinstance(e, ev.Paused)}
+    made: dict[str, list[object]] = {}
+    for event in events:
+        if isinstance(event, ev.Decided) and (name := waited[event.pending_id]) != ASK_USER:
+            value = value_of(event.text, event.structured)
+            decision = "approve" if event.verdict == "approve" else {event.verdict: value}
+            made.setdefault(name, []).append(decision)
+    return {name: each[0] if len(each) == 1 else each for name, each in made.items()}
+
+
+def _results(events: Events, asked: dict[str, Call], nesting: set[str]) -> Json:
+    """The rows for each tool that ran. Rows with the same `when` are used in their order."""
+    started = {e.call.id: e for e in events if isinstance(e, ev.CallStarted)}
+    finished = [e for e in events if isinstance(e, ev.CallFinished) and e.call.id in started]
+    # A row holds only text, so a lookup that also gives notes, files or pictures runs for real.
+    real = {
+        e.call.name
+        for e in finished
+        if started[e.call.id].read_only and (e.notes or e.files or e.images)
+    }
+    tables: dict[str, list[Json]] = {}
+    for event in finished:
+        name = event.call.name
+        if event.outcome in ("denied", "skipped") or name in {*BUILT_IN_NAMES, *nesting, *real}:
+            continue
+        row: Json = {"when": _exact_arguments(asked[event.call.id])}
+        if event.outcome == "ok":
+            row["result"] = value_of(event.output, event.structured)
+        else:
+            row["error"] = problem_of(event)
+        for earlier in tables.setdefault(name, []):
+            if earlier["when"].items() <= row["when"].items():  # or it would hide this row
+                earlier["times"] = 1
+        tables[name].append(row)
+    return tables
+
+
+def _pattern(call: Call, is_sub_agent: bool) -> object:
+    arguments = {} if is_sub_agent or call.name == "transfer_to_human" else _exact_arguments(call)
+    return {"name": call.name, "arguments": arguments} if arguments else call.name
+
+
+def _exact_arguments(call: Call) -> Json:
+    """The arguments that a model should give the same way again, as matches."""
+    exact = {name: value for name, value in call.arguments.items() if not _is_prose(value)}
+    return {k: {"equals": v} if isinstance(v, dict) else v for k, v in exact.items()}
+
+
+def _is_prose(value: Any) -> bool:
+    """Whether it is, or holds, more than a few words of English or Chinese."""
+    if isinstance(value, dict | list):
+        return any(map(_is_prose, value.values() if isinstance(value, dict) else value))
+    if not isinstance(value, str):
+        return False
+    return len(value.split()) > 2 or sum(not c.isascii() for c in value) > 8
