@@ -214,3 +214,9 @@ def test_a_file_as_windows_saves_it(write):
     for encoding in ("utf-16-le", "utf-32"):
         with pytest.raises(UsageError, match="Save it as UTF-8"):
             load_agent(write(text, encoding=encoding))
+
+
+def test_an_unclear_encoding_is_not_guessed_in_silence(tmp_path, caplog):
+    (path := tmp_path / "a.toml").write_bytes(b'model = "ollama:m"\ndescription = "\xa4\xa4"')
+    load_agent(path)
+    assert f"{path}: The encoding is unclear" in caplog.text

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from thinkact import Agent, ThinkactError, ThreadBusy, Toolset
+from thinkact import ThinkactError, Toolset
 
 PAUSE_SECONDS = 3600
 
@@ -24,13 +23,7 @@ class Retention(Toolset):
     async def while_running(self, runner: Any) -> None:
         while True:
             try:
-                await self._prune(runner.agent)
+                await runner.agent.threads.aprune(self._age, agent=runner.agent.name)
             except ThinkactError as error:
                 logger.warning("Could not delete old threads: %s", error)
             await asyncio.sleep(PAUSE_SECONDS)
-
-    async def _prune(self, agent: Agent[Any]) -> None:
-        for info in await agent.threads.aprune(self._age, dry_run=True):
-            if info.agent == agent.name and await agent.threads.ainfo(info.id) == info:
-                with suppress(ThreadBusy):
-                    await agent.threads.adelete(info.id)

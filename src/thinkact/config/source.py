@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +15,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from thinkact import ThinkactError, UsageError
-from thinkact.core.decoding import decode
+from thinkact.core.decoding import decode, find_encoding
 from thinkact.models.endpoint import read_dotenv
 
 MAX_BYTES = 1_000_000
@@ -22,8 +23,9 @@ _VARIABLE = re.compile(
     r"\$\$\{|\$\{(?:(?:env:)?(input:\w[\w.-]*|[A-Za-z_]\w*|/)(?::-([^{}]*))?\})?"
 )
 _SHORTEST_HIDDEN = 4  # shorter values turn up in any sentence
-NOT_TEXT = "The file is not UTF-8, UTF-16, GBK or Windows-1252 text. Save it as UTF-8."
+NOT_TEXT = "The file is not text in a known encoding. Save it as UTF-8."
 
+logger = logging.getLogger("thinkact")
 
 _KINDS = {
     "string_type": "text, in quotes",
@@ -63,6 +65,8 @@ class Source:
             raise UsageError("The file is over 1 MB.")
         if (text := whole_text(content)) is None:
             raise UsageError(NOT_TEXT)
+        if doubt := find_encoding(content).doubt:
+            logger.warning("%s: %s", self.path, doubt)
         return text
 
     def locate(self, path: str) -> str:

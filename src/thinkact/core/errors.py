@@ -160,5 +160,6 @@ def how_to_install(extras: str) -> str:
         url = origin["url"].replace("file:///", "file://localhost/")  # older pips need a host
         return f'Run: pip install "thinkact[{extras}] @ {vcs["vcs"]}+{url}@{vcs["commit_id"]}"'
     if "archive_info" in origin:
-        return f'Run: pip install "thinkact[{extras}] @ {origin["url"]}"'
+        url = origin["url"].partition("?")[0]  # a query may hold a key
+        return f'Run: pip install "thinkact[{extras}] @ {url}"'
     return f'In the thinkact folder, run: pip install ".[{extras}]"'
