@@ -42,7 +42,7 @@ async def test_the_simulation_fails_without_write_before_acting(monkeypatch):
 @pytest.mark.parametrize(
     ("rule", "failure"),
     [
-        ("thinkact.engine.tool_step.may_have_acted", "without approval"),
+        ("thinkact.core.failures.may_have_acted", "without approval"),
         ("thinkact.core.moves._could_repeat", "without approval"),
         ("thinkact.core.moves._has_changed", "not what was approved"),
     ],
