@@ -230,14 +230,26 @@ def test_the_commands_replay_a_thread_and_make_a_case_of_it(command):
     assert (ran.code, "waited for approval" in ran.err) == (1, True)
 
     case = json.loads(command("case", "t", "--journal", "desk.db").out)
-    assert (case["user"], case["now"]) == ("ann", "2026-03-11T10:20:00")
+    assert (case["user"], case["now"]) == ("ann", "2026-03-11T10:20:00+08:00")
     assert case["decisions"] == {"send_sms": [{"deny": "Wait."}, "approve"]}
     reworded = Call("send_sms", {"to": "555", "text": "Your order has left."})
     again = scripted(*replies[:3], reworded, reworded, *replies[5:], tools=tools)
     check(again, case)
     told = [message.content for message in again.model.requests[-1].messages]
     assert {"Order 7.", "Error: No such order.", "sent", "Thanks."} <= set(told)
+    assert "2026-03-11 10:20, Asia/Shanghai" in told[0]
     assert "订单" in told[1]
     with pytest.raises(AssertionError, match="no call of send_sms"):
         check(scripted(*replies[:3], "No.", "Bye.", tools=tools), case)
     assert SENT == []
+
+
+def test_a_case_ends_where_the_thread_cannot_be_scripted(command):
+    agent = scripted(Call("transfer_to_human"), tools=[Handoff.human()], journal="desk.db")
+    agent.run("A person, please.", thread="t")
+    agent.run("Hello?", thread="t")
+    ran = command("case", "t", "--journal", "desk.db")
+    case = json.loads(ran.out)
+    assert ("replies" in case, case["expect"]["status"]) == (False, "human")
+    assert "only the start" in ran.err
+    check(agent.replace(model=ScriptedModel([Call("transfer_to_human")])), case)

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self, cast
 from zoneinfo import ZoneInfo
@@ -19,7 +20,6 @@ from pydantic import (
     AfterValidator,
     Discriminator,
     Field,
-    NaiveDatetime,
     PlainSerializer,
     PlainValidator,
     PositiveInt,
@@ -232,7 +232,7 @@ class Case(CasePart):
     replies: OneOrMore[ScriptedReply] = []
     decisions: dict[str, Annotated[OneOrMore[ScriptedDecision], Field(min_length=1)]] = {}
     steps: PositiveInt | None = None
-    now: NaiveDatetime | None = None
+    now: datetime | None = None
     timezone: str | None = None
     expect: Expect
 
@@ -245,6 +245,14 @@ class Case(CasePart):
         if not (task.strip() or info.data.get("attachments")):
             raise ValueError("give some text")
         return task
+
+    @field_validator("now", mode="before")
+    @classmethod
+    def _is_a_time(cls, now: object) -> datetime | None:
+        try:
+            return None if now is None else datetime.fromisoformat(str(now).strip())
+        except ValueError:
+            raise ValueError('give a time such as "2026-03-11T10:20"') from None
 
     @field_validator("user")
     @classmethod
@@ -434,11 +442,12 @@ class Case(CasePart):
 
     def _time(self) -> dict[str, Any]:
         """The agent's settings for the case's zone, and for a clock that stands still at `now`."""
-        if self.now is None:
-            return {"timezone": self.timezone} if self.timezone else {}
-        zone = self.timezone or "UTC"
-        seconds = self.now.replace(tzinfo=ZoneInfo(zone)).timestamp()
-        return {"timezone": zone, "clock": lambda: seconds}
+        zone = self.timezone or ("UTC" if self.now and not self.now.tzinfo else None)
+        changes: dict[str, Any] = {"timezone": zone} if zone else {}
+        if now := self.now:
+            seconds = now.replace(tzinfo=now.tzinfo or ZoneInfo(str(zone))).timestamp()
+            changes["clock"] = lambda: seconds
+        return changes
 
 
 def _name_of(tool: str | CannedTool) -> str:

@@ -23,24 +23,33 @@ Events = Sequence[ev.StoredEvent]
 
 
 def scriptable_part(thread: Thread) -> Thread:
-    """The thread up to its first reminder, interjection or stretch with a person."""
-    events, heard = thread.events, False
+    """The thread up to the first thing that a case's user cannot do."""
+    events, with_staff = thread.events, False
+    questions = _questions(events)
     for at, event in enumerate(events):
-        is_message = isinstance(event, ev.UserMessage)
-        is_unusual = isinstance(event, ev.UserMessage) and (event.steers or event.kind == "timer")
-        if is_unusual or (heard and (is_message or event.type in ("staff_reply", "transferred"))):
+        match event:
+            case ev.UserMessage():
+                ends = with_staff or event.steers or event.kind == "timer"
+            case ev.Decided():
+                ends = event.pending_id in questions and event.verdict == "deny"
+            case _:
+                ends = with_staff and isinstance(event, ev.StaffReplied | ev.Transferred)
+        if ends:
             return load_thread(thread.id, thread.user, events[:at])
-        heard |= isinstance(event, ev.Transferred) and event.human
+        with_staff |= isinstance(event, ev.Transferred) and event.human
     return thread
 
 
-def case_from(thread: Thread, timezone: str) -> Json:
-    """A line for a file of cases. `timezone` is for a thread that has none of its own."""
+def _questions(events: Events) -> set[str]:
+    return {e.pending.id for e in events if e.type == "paused" and e.pending.kind == "question"}
+
+
+def case_from(thread: Thread) -> Json:
+    """A line for a file of cases."""
     events = thread.events
     if not (said := list(_said(thread))):
         raise UsageError(f"Thread {thread.id!r} does not begin with a user's message.")
     (time, task), *replies = said
-    zone = thread.timezone or timezone
     asked, nesting = calls_by_id(events), nesting_tools(events)
     made = [asked[each.call.id] for each in calls_in(thread)]
     calls = [_pattern(c, c.name in nesting) for c in made if c.name not in BUILT_IN_NAMES]
@@ -54,8 +63,8 @@ def case_from(thread: Thread, timezone: str) -> Json:
         "attachments": task["attachments"],
         "replies": [reply if reply["attachments"] else reply["text"] for _, reply in replies],
         "user": thread.user,
-        "now": f"{local_time(time, zone):%Y-%m-%dT%H:%M:%S}",
-        "timezone": zone,
+        "now": local_time(time, thread.timezone).isoformat(timespec="seconds"),
+        "timezone": thread.timezone,
         "decisions": _decisions(events),
     }
     kept = {key: value for key, value in case.items() if value or key == "task"}
@@ -64,15 +73,12 @@ def case_from(thread: Thread, timezone: str) -> Json:
 
 def _said(thread: Thread) -> Iterator[tuple[float, Json]]:
     """Each thing that the user said, with its time."""
-    events = thread.events
-    questions = {
-        e.pending.id for e in events if e.type == "paused" and e.pending.kind == "question"
-    }
+    questions = _questions(events := thread.events)
     for event in events:
         if isinstance(event, ev.UserMessage) and (event.thread_id == thread.id or event.answers):
             yield event.time, {"text": event.text, "attachments": list(_attachments(event))}
         elif isinstance(event, ev.Decided) and event.pending_id in questions:
-            yield event.time, {"text": event.text or "-", "attachments": []}
+            yield event.time, {"text": event.text, "attachments": []}
 
 
 def _attachments(message: ev.UserMessage) -> Iterator[object]:

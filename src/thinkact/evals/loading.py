@@ -145,7 +145,5 @@ def _explain(error: ValueError) -> list[str]:
         message = each["msg"].removeprefix("Value error, ")
         if each["type"] == "string_pattern_mismatch":
             message = "give some text"
-        elif place == "now":
-            message = 'give a time such as "2026-03-11T10:20", and put its zone in `timezone`'
         problems.append(f"{place}: {message}" if place else message)
     return problems
