@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from thinkact.core import codec
@@ -32,6 +33,7 @@ from thinkact.core.past import Past
 from thinkact.core.secrets import hide_secrets
 from thinkact.core.thread import Thread, check_name, load_thread, read_record, state_of
 from thinkact.engine.callers import RunCaller
+from thinkact.engine.shared_writes import SharedWrite, SharedWrites
 from thinkact.journal.files import Contents, StoredFiles, encode
 from thinkact.journal.snapshots import Snapshots, is_due
 
@@ -251,6 +253,7 @@ class _Local:
         self.workers = ThreadPoolExecutor(WORKERS, "thinkact-journal")
         self.claims: dict[str, Claim] = {}
         self.renewer: threading.Thread | None = None
+        self.shared: SharedWrites | None = None
         self.pasts: weakref.WeakKeyDictionary[Past, str] = weakref.WeakKeyDictionary()
         """What copies of threads have left in the journal, with the threads' ids."""
         self.lock = threading.Lock()
@@ -378,6 +381,14 @@ class ThreadStore:
     async def call(self, work: Callable[[], T]) -> T:
         return work() if self.in_memory else await asyncio.wrap_future(self.submit(work))
 
+    def shared_writes(self) -> SharedWrites | None:
+        """Where a run's write can share a commit, if there are other runs and the journal can."""
+        local = self._local.get()
+        if len(local.claims) < 2 or not hasattr(self.journal, "together"):
+            return None
+        local.shared = local.shared or SharedWrites(self.journal.together, self.submit)
+        return local.shared
+
     def hold(self, claim: Claim) -> None:
         local = self._local.get()
         with local.lock:
@@ -470,6 +481,28 @@ class Claim:
         self._latest = self._store.submit(in_turn)
         return operation
 
+    def _start_write(
+        self, write: Callable[[], None], work: Callable[[bool], None]
+    ) -> JournalOperation[None]:
+        """Start `work`, which is told whether `write` has been made already, in a shared commit."""
+        before = self._latest
+        if (before and not before.done()) or not (shared := self._store.shared_writes()):
+            return self._start(partial(work, False))
+        done = self._latest = Future()
+        operation = JournalOperation(lambda: work(was_written))
+        ended, was_written = asyncio.Event(), False
+        operation.ended = ended
+
+        def finish(written: bool) -> None:
+            nonlocal was_written
+            was_written = written
+            operation.run()
+            done.set_result(None)
+            self._on_loop(ended.set)
+
+        shared.add(SharedWrite(write, finish))
+        return operation
+
     def _on_loop(self, callback: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self.loop.call_soon_threadsafe(callback)
@@ -496,14 +529,17 @@ class Claim:
         self, thread: Thread, start: int, then: Callable[[], None] | None
     ) -> JournalOperation[None]:
         write = self._store.writing(thread, self.token, start, self._new_head(thread, start))
-        if then is None:
-            return self._start(write)
 
-        def work() -> None:
-            write()
-            then()
+        def work(written: bool) -> None:
+            if not written:
+                write()
+            if then:
+                then()
 
-        return self._start(work)
+        # Storing a file may wait for another process, which must not happen under the lock.
+        if any(getattr(e, "files", 0) or getattr(e, "images", 0) for e in thread.log[start:]):
+            return self._start(partial(work, False))
+        return self._start_write(write, work)
 
     def _new_head(self, thread: Thread, start: int) -> Head | None:
         """The thread's head, if the events from `start` on have changed it. Most have not."""
@@ -543,16 +579,20 @@ class Claim:
         patience = 1 if self.run and self.run.log.failure else None
         self.run = None
 
-        def let_go() -> None:
+        def write() -> None:
+            if self._taken:
+                self._store.journal.release(self.thread_id, self.token)
+
+        def let_go(written: bool) -> None:
             try:
-                if self._taken:
-                    self._taken = False
-                    self._store.journal.release(self.thread_id, self.token)
+                if not written:
+                    write()
             except Exception as error:  # it expires by itself
                 logger.info("Could not release thread %r: %s", self.thread_id, error)
             finally:
+                self._taken = False
                 self._store.drop(self)
 
-        if (released := self._start(let_go)).ended:
+        if (released := self._start_write(write, let_go)).ended:
             with suppress(TimeoutError):
                 await asyncio.wait_for(released.result(), patience)

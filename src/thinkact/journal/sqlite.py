@@ -7,6 +7,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from thinkact.core.journal import Head, busy, has_gaps, lost
 from thinkact.storage.sqlite import SqliteDatabase
@@ -128,6 +129,10 @@ class SqliteJournal:
             _check_claim(db, thread_id, token)
             db.execute(f"DELETE FROM journal_events WHERE thread = {_NUMBER}", (thread_id,))
             db.execute("DELETE FROM journal_threads WHERE id = ?", (thread_id,))
+
+    def together(self) -> AbstractContextManager[None]:
+        """Commit the writes inside the block at its end, or none of them if it raises."""
+        return self._database.together()
 
     def wipe_deleted(self) -> None:
         self._database.wipe_deleted()

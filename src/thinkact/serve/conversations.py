@@ -12,6 +12,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from thinkact import Pending, Runner, StorageError, Thread, ThreadBusy, ThreadInfo, UsageError
@@ -75,10 +76,13 @@ class Conversations:
             check_name(name, "conversationId")
         except UsageError as error:
             raise bad_request(str(error)) from None
+        return await self.threads.store.call(partial(self._locate, user, name, any_owner))
+
+    def _locate(self, user: str | None, name: str, any_owner: bool) -> Location:
         scoped = scoped_id(user, name)
-        if (info := await self.threads.ainfo(scoped)) and info.user == user:
+        if (info := self.threads.info(scoped)) and info.user == user:
             return Location(name, scoped, user, info)
-        if (info := await self.threads.ainfo(name)) and (any_owner or info.user == user):
+        if (info := self.threads.info(name)) and (any_owner or info.user == user):
             return Location(name, name, info.user, info)
         # A name that looks scoped would take the place of some other user's conversation.
         return Location(name, scoped if info or _SCOPED.match(name) else name, user)

@@ -22,7 +22,7 @@ from thinkact.serve.conversations import Conversations
 
 BACKLOG = 4096
 MAX_FILES = 65536
-OBJECTS_BETWEEN_COLLECTIONS = 20_000
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

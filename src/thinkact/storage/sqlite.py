@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from weakref import WeakSet
 
@@ -43,12 +43,25 @@ class SqliteDatabase:
         # One connection to write and one to read, so that a read never waits for a lock.
         self._connections: dict[str, sqlite3.Connection] = {}
         self._locks = {"IMMEDIATE": threading.Lock(), "DEFERRED": threading.Lock()}
+        self._gathering: int | None = None
         with _listing:
             _databases.add(self)
 
     def write(self) -> AbstractContextManager[sqlite3.Connection]:
         """A transaction that survives a power cut once the block ends."""
+        if self._gathering == threading.get_ident():
+            return nullcontext(self._connections["IMMEDIATE"])
         return self._transaction("IMMEDIATE")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Make this thread's writes inside the block one transaction."""
+        with self.write():
+            self._gathering = threading.get_ident()
+            try:
+                yield
+            finally:
+                self._gathering = None
 
     def read(self) -> AbstractContextManager[sqlite3.Connection]:
         return self._transaction("DEFERRED")
