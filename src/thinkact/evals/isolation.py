@@ -97,6 +97,7 @@ async def isolated(
             elif not stand_ins:  # one of the user's own making cannot be copied
                 own["memory"] = None
             twin = each.replace(**own, journal=journal, listeners=())
+            # The copy has a list of hooks of its own. Those that stay touch only the test's things.
             hooks = twin.settings.tools.having("after_turn")
             hooks[:] = [toolset for toolset in hooks if isinstance(toolset, Memory | SQL)]
             return twin
