@@ -132,6 +132,15 @@ def test_turns_read_only_the_end_and_give_the_whole_thread(kind, tmp_path, reque
         assert last.messages == agent.threads.get("t").messages
 
 
+def test_a_turn_with_a_call_reads_only_the_end_too():
+    def look(order: int):
+        return "It is on its way."
+
+    agent, journal = with_long_thread(tools=[look])
+    agent = agent.replace(model=ScriptedModel([Call("look", {"order": 7}), "Soon."]))
+    assert (agent.run("Where is 7?", thread="t").answer, journal.whole_reads) == ("Soon.", [])
+
+
 async def test_an_old_request_or_decision_still_acts_once_and_is_read_off_the_loop():
     agent, journal = with_long_thread()
     assert (await agent.arun("Pay", thread="t", request_id="first")).answer == "Not paid."

@@ -6,6 +6,7 @@ Run `python -m support.simulation 10000` from tests/ for that many schedules.
 import asyncio
 import functools
 import itertools
+import logging
 import random
 import sys
 from collections import Counter, defaultdict
@@ -321,5 +322,6 @@ async def simulate(schedules, stride=1):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # of each snapshot that a death cuts short
     plans, seen = asyncio.run(simulate(int(sys.argv[1])))
     print(f"{sys.argv[1]} schedules of {plans} plans held, through {dict(seen)}")

@@ -272,13 +272,13 @@ class State:
         if request_id is None or request_id in self.requests:
             return self.requests.get(request_id or "")
         older = self.load_for([request_id])
-        return older and older.requests.get(request_id)
+        return older.requests.get(request_id) if older else None
 
     def decision_on(self, pending_id: str) -> ev.Decided | None:
         if pending_id in self.decided:
             return self.decided[pending_id]
         older = self.load_for([pending_id])
-        return older and older.decided.get(pending_id)
+        return older.decided.get(pending_id) if older else None
 
     def inside(self, job: Job) -> State:
         """The thread that lives in one of this one's calls."""
