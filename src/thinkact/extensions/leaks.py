@@ -104,7 +104,7 @@ def _private(codes: list[str], passages: list[str], sources: Sources, tool: Tool
     for code in (each for each in codes if not sources.is_public(each, tool.name)):
         numbers = re.findall(r"\d+", _HARMLESS.sub("", code).replace(",", ""))
         digits += sum(map(len, numbers))
-        known = _CODE.search(code.lower()) and sources.find(code)
+        known = bool(_CODE.search(code.lower()) and sources.find(code))
         # A number may be written another way, or joined to a word.
         known = known or any(sources.find_word(each) for each in numbers if len(each) > 3)
         if known or digits > _MOST_DIGITS or "@" in code or _looks_encoded(code):
