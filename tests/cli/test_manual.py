@@ -17,7 +17,7 @@ SHELL_BLOCK = re.compile(r"^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 def typed_lines():
     """The arguments of each `thinkact ...` in a block of shell."""
     for block in SHELL_BLOCK.findall(MANUAL):
-        for command in re.split(r"\n| && | \| ", block.replace("\\\n", "")):
+        for command in re.split(r"\n| && | \| | >>? ", block.replace("\\\n", "")):
             program, *arguments = shlex.split(command, comments=True) or [""]
             if program.rpartition("/")[2] == "thinkact":
                 yield arguments

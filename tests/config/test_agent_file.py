@@ -217,6 +217,8 @@ def test_a_file_as_windows_saves_it(write):
 
 
 def test_an_unclear_encoding_is_not_guessed_in_silence(tmp_path, caplog):
-    (path := tmp_path / "a.toml").write_bytes(b'model = "ollama:m"\ndescription = "\xa4\xa4"')
+    (path := tmp_path / "a.toml").write_bytes(
+        'model = "ollama:m"\ndescription = "Łódź"'.encode("cp1250")
+    )
     load_agent(path)
     assert f"{path}: The encoding is unclear" in caplog.text

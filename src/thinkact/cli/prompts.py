@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from prompt_toolkit import PromptSession
@@ -23,7 +24,7 @@ from thinkact.cli.text import tell
 if TYPE_CHECKING:
     from thinkact.engine.threads import Threads
 
-HISTORY_THREADS, HISTORY_MESSAGES = 10, 100
+HISTORY_THREADS, HISTORY_MESSAGES = 10, 50
 _CHOICES = {
     "approval": {"y": "approve", "yes": "approve", "是": "approve", "e": "edit", "edit": "edit"},
     "external": {"p": "provide", "provide": "provide"},
@@ -142,10 +143,11 @@ class ChatHistory(History):
         texts: list[str] = []
         with suppress(ThinkactError):  # a chat with no history is better than none
             for info in self._threads.list(user=self._user, limit=HISTORY_THREADS):
-                if info.user == self._user and len(texts) < HISTORY_MESSAGES:
-                    own = (e for e in self._threads.events(info.id)[::-1] if e.thread_id == info.id)
-                    texts += [e.text for e in own if e.type == "message" and e.kind == "user"]
-        return texts[:HISTORY_MESSAGES]
+                if info.user == self._user and (thread := self._threads.get(info.id)):
+                    own = (e for e in reversed(thread.log) if e.thread_id == info.id)
+                    said = (e.text for e in own if e.type == "message" and e.kind == "user")
+                    texts += islice(said, HISTORY_MESSAGES - len(texts))
+        return texts
 
     def store_string(self, string: str) -> None:
         """The journal stores it."""

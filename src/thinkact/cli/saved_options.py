@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import os
@@ -78,11 +77,11 @@ def record_of(options: Options) -> Record:
     }
 
 
-def remember(thread_id: str, began: float, record: Record) -> bool:
+def remember(thread_id: str, began: float | None, record: Record) -> bool:
     """Save a thread's options, and return whether that worked."""
     try:
         path = _path(thread_id, began)
-        path.parent.mkdir(mode=0o700, exist_ok=True)
+        data_path("options").mkdir(mode=0o700, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}")
         draft.touch(mode=0o600)
         draft.write_text(json.dumps(record))
@@ -96,7 +95,7 @@ def remember(thread_id: str, began: float, record: Record) -> bool:
 def recall(thread: Thread) -> Record | None:
     """A thread's saved options, or `None` if this command did not run it."""
     try:
-        path = path_of(thread)
+        path = _path(thread.id, thread.began)
         content = path.read_bytes()
     except OSError:
         return None
@@ -111,14 +110,6 @@ def recall(thread: Thread) -> Record | None:
             f"{path} is damaged. Delete it, and give the thread's options again."
         ) from error
     return record
-
-
-def forget(thread: Thread) -> None:
-    path_of(thread).unlink(missing_ok=True)
-
-
-def path_of(thread: Thread) -> Path:
-    return _path(thread.id, thread.events[0].time)
 
 
 def restore(options: Options, record: Record) -> Options:
@@ -153,7 +144,7 @@ def restore(options: Options, record: Record) -> Options:
     return restored
 
 
-def _path(thread_id: str, began: float) -> Path:
-    """Where a thread's options are. Its start time tells it from a namesake in another journal."""
-    key = hashlib.sha256(f"{thread_id}\n{began!r}".encode()).hexdigest()[:32]
-    return data_path("options") / f"{key}.json"
+def _path(thread_id: str, began: float | None) -> Path:
+    from thinkact.journal.deleting import options_path  # deleting a thread removes this file
+
+    return options_path(thread_id, began or 0.0)

@@ -78,12 +78,12 @@ class Session:
         self._output = output
         self._foreign = old if old and not agent.owns(old) else None
         """The thread, while its latest turn is another agent's."""
-        self._began = old.events[0].time if old else None
+        self._began = old.began if old else None
         self._saved: bool | None = None
         """Whether the options are remembered; `None` until this process has added an event."""
         self._record = saved_options.record_of(options)
         self._seconds = 0.0
-        self._seen = len(old.events) if old else 0
+        self._seen = len(old.log) if old else 0
         """How many of the thread's events need no showing."""
         self._questions = {pending.id: pending.question for pending in self.waiting}
         self._files: set[object] = set()
@@ -140,7 +140,7 @@ class Session:
             thread: Thread = run_blocking(
                 lambda _: self._agent.aaccept([text, post], thread=self.thread_id)
             )
-        self._seen = len(thread.events)
+        self._seen = len(thread.log)
         if runner.notifier.channels and post.kind == "staff_reply":
             run_blocking(lambda _: runner.notifier.stop(TIDY_SECONDS))
             time.sleep(UNSEEN_SECONDS)  # its notice is sent only if no reader has had it by then
@@ -195,7 +195,7 @@ class Session:
                 raise
             self.runner.saw(self.thread_id, self._seen)
             thread = self._agent.threads.get(self.thread_id)
-            if thread is None or len(thread.events) > self._seen:  # that is shown next time
+            if thread is None or len(thread.log) > self._seen:  # that is shown next time
                 return
             self.waiting = thread.pending
             if has_result and thread.status in (*AT_REST, "waiting"):
@@ -310,7 +310,7 @@ class Session:
             finally:
                 self._begun.set()
         self._seconds += time.monotonic() - started
-        self._seen = len(result.thread.events)
+        self._seen = len(result.thread.log)
         return result
 
     def _remember(self, event: Event) -> None:
@@ -331,7 +331,7 @@ class Session:
             if not isinstance(error, ThreadBusy):
                 with suppress(ThinkactError):  # the error says how it ended, so a chat need not
                     if thread := self._agent.threads.get(self.thread_id):
-                        self._seen, self.waiting = len(thread.events), thread.pending
+                        self._seen, self.waiting = len(thread.log), thread.pending
             self.view.drop_answer()
             moved = self._saved is not None and not isinstance(error, UsageError)
             hint = f"To carry on:\n  {self._command('resume')}" if moved else ""

@@ -21,7 +21,7 @@ from thinkact.cli.options import Options, OutputFolder, login, new_thread_id, sh
 from thinkact.cli.text import count, inform, safe, write_json
 
 if TYPE_CHECKING:
-    from thinkact import Thread
+    from thinkact import Thread, ThreadInfo
     from thinkact.engine.threads import Threads
 
 app = typer.Typer(name="threads", help="List, show, copy, reply to and delete threads.")
@@ -63,9 +63,6 @@ def list_threads(
     ] = None,
 ) -> None:
     """List threads, the latest first."""
-    from thinkact.cli.views.stored import print_list
-    from thinkact.core.public_json import to_json
-
     threads = _open(options)
     end: Any = before and _time_of(before, "--before")
     if older_than is not None:
@@ -79,11 +76,7 @@ def list_threads(
         found += [info for info in matching(status="waiting") if info.human]
         found.sort(key=lambda info: (info.updated, info.id), reverse=True)
     infos = found[:limit]
-    if options.json:
-        for info in infos:
-            write_json(to_json(info))
-    else:
-        print_list(infos)
+    _print_list(infos, options)
     if len(found) > len(infos):
         inform(f"For the next page, add --older-than={shlex.quote(infos[-1].id)}")
 
@@ -163,7 +156,7 @@ def fork(
         raise _taken(branch.id)
     threads.add(branch)
     if record := saved_options.recall(thread):
-        saved_options.remember(branch.id, branch.events[0].time, record)
+        saved_options.remember(branch.id, branch.began, record)
     _print_name(branch, options)
 
 
@@ -171,16 +164,12 @@ def fork(
 @shared("journal", "agent", "json")
 def delete(options: Options, names: Annotated[list[str], typer.Argument(metavar="THREAD")]) -> None:
     """Delete threads for good."""
-    from thinkact.cli import saved_options
-
-    threads, found = _open(options), {}
+    threads = _open(options)
     for name in names:  # all are looked up first, so that a slip deletes none
         with suppress(StorageError):  # a damaged one can be deleted too
-            found[name] = find(threads, name)
+            find(threads, name)
     for name in dict.fromkeys(names):
         threads.delete(name)
-        if name in found:
-            saved_options.forget(found[name])
         _report(options, f"Deleted {name}.", id=name, deleted=True)
 
 
@@ -196,15 +185,12 @@ def prune(
 
     One stays if it waits, has work to do, is with a person, or has a reminder to come.
     """
-    from thinkact.cli.removing import Removal
-
     threads, end = _open(options), _time_of(before, "--before")
-    removal = Removal([threads], [threads.prune(end, dry_run=True)])
-    removal.show(as_json=options.json)
-    number = len(removal.infos)
+    infos = threads.prune(end, dry_run=True)
+    _print_list(infos, options)
+    number = len(infos)
     if number and _confirmed(f"Delete {count(number, 'thread')} for good?", dry_run, yes, options):
-        with removal.with_options():
-            number = len(threads.prune(end))
+        number = len(threads.prune(end))
         _report(options, f"Deleted {count(number, 'thread')}.", type="pruned", threads=number)
 
 
@@ -220,12 +206,13 @@ def erase(
 
     Give the options that the agent runs with, in the folder where it runs.
     """
-    from thinkact.cli.removing import Erasure
+    from thinkact.cli.erasing import Erasure
 
     if not (user := name or options.user) or options.user not in (None, user):
         raise UsageError("Name one user, as in: thinkact threads erase ann")
     with Erasure(options, user) as erasure:
-        erasure.show(as_json=options.json)
+        _print_list(erasure.infos, options)
+        erasure.describe()
         if _confirmed(f"Erase {user} for good?", dry_run, yes, options):
             number = erasure.carry_out()
             done = f"Erased {user}, with {count(number, 'thread')}."
@@ -344,6 +331,17 @@ def _parse(content: bytes, source: str, name: str | None, user: str | None) -> T
 
 def _taken(name: str) -> UsageError:
     return UsageError(f"A different thread is named {name!r} already. Give another --name.")
+
+
+def _print_list(infos: list[ThreadInfo], options: Options) -> None:
+    from thinkact.cli.views.stored import print_list
+    from thinkact.core.public_json import to_json
+
+    if options.json:
+        for info in infos:
+            write_json(to_json(info))
+    else:
+        print_list(infos)
 
 
 def _print_name(thread: Thread, options: Options) -> None:

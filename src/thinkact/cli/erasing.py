@@ -1,11 +1,11 @@
-"""What `threads prune` and `threads erase` are about to remove, and removing it."""
+"""Finds all that `threads erase` is to remove, and removes it."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +13,8 @@ from thinkact import Price, StorageError, ThreadInfo, UsageError
 from thinkact.cli import saved_options
 from thinkact.cli.building import build_agent
 from thinkact.cli.options import Options, served_journal
-from thinkact.cli.text import inform, write_json
-from thinkact.cli.views.stored import print_list
+from thinkact.cli.text import inform
 from thinkact.core.model import Profile, Request
-from thinkact.core.public_json import to_json
 from thinkact.engine.arguments import open_store
 from thinkact.engine.threads import Threads
 from thinkact.memory import Memory
@@ -25,38 +23,6 @@ from thinkact.toolsets.support import user_folder
 from thinkact.toolsets.undo import Undoable
 
 logger = logging.getLogger("thinkact")
-
-
-class Removal:
-    """Threads that are to go, from one journal or several, and their saved options."""
-
-    def __init__(self, journals: list[Threads], infos: list[list[ThreadInfo]]) -> None:
-        self.infos = [info for each in infos for info in each]
-        self.records: list[saved_options.Record] = []
-        self._saved: list[tuple[Threads, str, Path]] = []
-        for threads, each in zip(journals, infos, strict=True):
-            for info in each:
-                with suppress(StorageError):  # a damaged one can be removed too
-                    if (thread := threads.get(info.id)) and thread.events:
-                        self._saved.append((threads, info.id, saved_options.path_of(thread)))
-                        self.records += filter(None, [saved_options.recall(thread)])
-
-    def show(self, *, as_json: bool) -> None:
-        if as_json:
-            for info in self.infos:
-                write_json(to_json(info))
-        else:
-            print_list(self.infos)
-
-    @contextmanager
-    def with_options(self) -> Iterator[None]:
-        """Afterwards, remove the saved options of those that the block has deleted."""
-        try:
-            yield
-        finally:
-            for threads, thread_id, path in self._saved:
-                if path.exists() and threads.info(thread_id) is None:
-                    path.unlink(missing_ok=True)
 
 
 class _NoModel:
@@ -81,21 +47,28 @@ class Erasure(ExitStack):
         self._journals = [self._agent.threads]
         if not options.journal and (served := served_journal(options)).exists():
             self._journals.append(Threads(open_store(served)))
-        infos = [threads.list(user=user) for threads in self._journals]
-        self._removal = Removal(self._journals, infos)
-        saved = [record["options"] for record in self._removal.records]
+        self.infos: list[ThreadInfo] = []
+        saved = []
+        for threads in self._journals:
+            for info in threads.list(user=user):
+                self.infos.append(info)
+                with suppress(StorageError):  # a damaged one can be removed too
+                    if (thread := threads.get(info.id)) and (
+                        record := saved_options.recall(thread)
+                    ):
+                        saved.append(record["options"])
         self._memories = {each["memory"] for each in saved if "memory" in each} - {options.memory}
         if saved_options.WITHHELD in self._memories and not options.memory:
             raise UsageError("Their threads used a memory whose URL was not saved. Give --memory.")
         self._memories = {each for each in self._memories if "://" in each or os.path.exists(each)}
         agents = {each.get("agent") for each in saved} - {None} if options.agent is None else set()
-        agents |= {info.agent for info in self._removal.infos} - {None, self._agent.name}
+        agents |= {info.agent for info in self.infos} - {None, self._agent.name}
         for name in sorted(map(str, agents)):
             logger.warning("For the memory and workspace of %s, erase again with --agent.", name)
         return self
 
-    def show(self, *, as_json: bool) -> None:
-        self._removal.show(as_json=as_json)
+    def describe(self) -> None:
+        """Say what goes besides the threads."""
         agents = list(agents_within(self._agent))
         toolsets = [toolset for each in agents for toolset in each.settings.tools.toolsets]
         memories = len(self._memories) + sum(isinstance(each, Memory) for each in toolsets)
@@ -107,9 +80,8 @@ class Erasure(ExitStack):
             inform(f"So does {folder}, with its copies for undo.")
 
     def carry_out(self) -> int:
-        """Returns how many threads there were."""
+        """Erase the user, and return how many threads there were."""
         user = self._user
         for place in self._memories:  # first, as only the saved options say where these are
             Memory(place).erase(user)
-        with self._removal.with_options():
-            return sum(each.erase(user) for each in self._journals[1:]) + self._agent.erase(user)
+        return sum(each.erase(user) for each in self._journals[1:]) + self._agent.erase(user)
