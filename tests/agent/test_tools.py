@@ -523,3 +523,19 @@ def test_a_slow_generator_from_an_async_tool_can_time_out():
     agent = scripted(call("feed"), "Done", tools=[feed])
     agent.run("Go")
     assert "timed out" in told(agent)[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("訂單已經出貨，預計明天下午送達，謝謝您的耐心等候。", "big5"),
+        ("Заказ уже отправлен и будет доставлен завтра утром.", "cp1251"),
+    ],
+)
+def test_bytes_in_an_older_encoding_are_text(text, encoding):
+    def read() -> bytes:
+        return text.encode(encoding)
+
+    agent = scripted(call("read"), "Done.", tools=[read])
+    agent.run("Go")
+    assert told(agent) == [text]

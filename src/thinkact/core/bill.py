@@ -26,21 +26,20 @@ class Bill:
         self.counted = False
         """Whether a budget has been charged for it."""
         self._price = profile.price
-        self._said: list[str] = []
+        self.said: list[str] = []
+        """The reply so far. Text is added to it directly, as a reply has thousands of pieces."""
         self._final: Usage | None = None
 
-    def note(self, piece: Piece) -> Piece:
+    def note(self, piece: Reasoning | Restart | Completion) -> Piece:
         """Count a piece, and return it. A `Completion` comes back with its cost."""
-        if isinstance(piece, str):
-            self._said.append(piece)
-        elif isinstance(piece, Reasoning):
-            self._said.append(piece.text)
+        if isinstance(piece, Reasoning):
+            self.said.append(piece.text)
         elif isinstance(piece, Restart):
-            self._said.clear()
+            self.said.clear()
             if piece.profile:
                 self.start(piece.profile)
         elif isinstance(piece, Completion):
-            self._said += [call.arguments for call in piece.calls]
+            self.said += [call.arguments for call in piece.calls]
             self.model = piece.model or self.model
             self._final = priced(piece.usage or self._estimate(), self._price, self.time)
             if piece.usage and piece.usage is not self._final:
@@ -50,7 +49,7 @@ class Bill:
     @property
     def cut_short(self) -> bool:
         """Whether the model has begun its reply, and has not ended it."""
-        return bool(self._said) and not self._final
+        return bool(self.said) and not self._final
 
     @property
     def usage(self) -> Usage:
@@ -60,4 +59,4 @@ class Bill:
         return self._final or Usage()
 
     def _estimate(self) -> Usage:
-        return Usage(self._input_tokens, estimate_tokens("".join(self._said)))
+        return Usage(self._input_tokens, estimate_tokens("".join(self.said)))

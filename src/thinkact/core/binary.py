@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 
-from thinkact.core.decoding import decode
+from thinkact.core.decoding import find_encoding
 
 BINARY = "bytes of binary data"
 
@@ -49,11 +49,12 @@ def _text(data: bytes) -> str | None:
 
 
 def _older(data: bytes) -> str | None:
-    """The text, if it is in GBK or Windows-1252."""
+    """The text, if it is in an encoding from before Unicode."""
     if len(data) < _LONG_ENOUGH:
         text = data.decode("gb2312", "replace")  # only common characters, so noise seldom passes
         return text if "\ufffd" not in text and re.search("[\u4e00-\u9fff]{2}", text) else None
-    text, encoding = decode(data)
+    encoding = find_encoding(data)
     # In a one-byte encoding anything decodes, but real text is mostly ASCII.
     mostly_ascii = len(data.decode("ascii", "ignore")) > 0.75 * len(data)
-    return text if encoding == "gb18030" or (encoding == "cp1252" and mostly_ascii) else None
+    is_text = encoding.is_sure or encoding.name == "gb18030" or mostly_ascii
+    return encoding.text(data) if is_text and encoding.name != "utf_8" else None

@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
+from weakref import WeakSet
 
 from thinkact.core import codec
 from thinkact.core import events as ev
@@ -16,11 +17,15 @@ from thinkact.core.messages import Json
 from thinkact.core.state import State
 from thinkact.core.thread import Thread, state_of
 from thinkact.journal.entries import Entries, JournalEntry
+from thinkact.journal.in_memory import InMemoryJournal
 
 if TYPE_CHECKING:
     from thinkact.engine.run import Run
 
 MAX_UNREAD = 100
+
+_ever_used: WeakSet[Journal] = WeakSet()
+"""The in-memory journals that have had a message. An agent's own is not read until then."""
 
 
 class Inboxes:
@@ -43,6 +48,8 @@ class Inboxes:
             new = [] if any(each["id"] == letter["id"] for each in letters) else [letter]
             return {"agent": thread.agent, "letters": letters + new}
 
+        if isinstance(journal := self._entries.journal, InMemoryJournal):
+            _ever_used.add(journal)
         self._entries.update(thread.id, add, user=thread.user)
 
     def read(self, thread_id: str, user: str | None) -> list[ev.Incoming]:
@@ -80,7 +87,7 @@ async def unread(run: Run, events: list[ev.Incoming] | None = None) -> list[ev.I
     `events` is what the inbox holds, if it has just been read.
     """
     log, thread = run.log, run.log.thread
-    if not log.journalled:
+    if not (log.journalled and (log.store.user_configured or log.store.journal in _ever_used)):
         return []
     if events is None:
         events = await log.store.call(lambda: letters_for(thread, log.store.journal))

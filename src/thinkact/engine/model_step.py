@@ -211,7 +211,8 @@ class _Reply:
                     shown = reader.feed(piece)
                     if heard:
                         for channel, text in shown:
-                            await self._show(channel, self._settled(channel, text))
+                            settled = self._settled(text) if channel == "answer" else text
+                            await self._show(channel, settled)
                     if reader.done:
                         break
                 elif isinstance(piece, Completion):
@@ -226,10 +227,8 @@ class _Reply:
                     await self.retract(piece.reason, always=True)
         return reader.finish(self._completion)
 
-    def _settled(self, channel: Channel, text: str) -> str:
-        """The part of a streamed piece that comes before anything a toolset may rewrite."""
-        if channel != "answer":
-            return text
+    def _settled(self, text: str) -> str:
+        """The part of a piece of the answer that comes before anything a toolset may rewrite."""
         toolsets = self._run.answer_hooks
         cuts = [0] * self._held + [
             text.find(c) for t in toolsets for c in t.rewrites_from if c in text

@@ -330,6 +330,10 @@ class Run:
         try:
             async with aclosing(model.stream(request)) as pieces:
                 async for piece in pieces:
+                    if isinstance(piece, str):
+                        bill.said.append(piece)
+                        yield piece
+                        continue
                     if isinstance(piece, Completion):
                         _check_calls(piece)
                     yield bill.note(piece)
