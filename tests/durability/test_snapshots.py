@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from support.long_threads import Counting, agent_on, long_thread, restore, with_long_thread
-from thinkact import Agent, AlreadyDecided, Approve, Call, Deny, File, Pending, StorageError
+from thinkact import Agent, AlreadyDecided, Approve, Call, Deny, File, Memory, Pending, StorageError
 from thinkact import events as ev
 from thinkact.core.events import AgentRecord, Sent
 from thinkact.core.state import State
@@ -132,11 +132,11 @@ def test_turns_read_only_the_end_and_give_the_whole_thread(kind, tmp_path, reque
         assert last.messages == agent.threads.get("t").messages
 
 
-def test_a_turn_with_a_call_reads_only_the_end_too():
+def test_a_turn_with_a_call_and_a_memory_reads_only_the_end_too(tmp_path):
     def look(order: int):
         return "It is on its way."
 
-    agent, journal = with_long_thread(tools=[look])
+    agent, journal = with_long_thread(tools=[look], memory=Memory(tmp_path / "m.db"))
     agent = agent.replace(model=ScriptedModel([Call("look", {"order": 7}), "Soon."]))
     assert (agent.run("Where is 7?", thread="t").answer, journal.whole_reads) == ("Soon.", [])
 

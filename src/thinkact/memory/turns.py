@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from thinkact.core import events as ev
 from thinkact.core.messages import Call
+from thinkact.core.past import at_hand
 from thinkact.core.protocol import ASK_USER
-from thinkact.core.thread import Thread
+from thinkact.core.thread import Thread, state_of
 from thinkact.core.wording import clip
 from thinkact.memory.store import Entry, make_id, storable
 
@@ -36,7 +37,7 @@ class RememberedTurn:
 
 def last_turns(thread: Thread, thread_id: str, n: int) -> list[RememberedTurn]:
     """The last `n` turns of the thread, or of a sub-agent in it."""
-    events, start = thread.events, 0
+    events, start = thread.log, 0
     for index in reversed(range(len(events))):
         if (
             events[index].thread_id == thread_id
@@ -45,7 +46,9 @@ def last_turns(thread: Thread, thread_id: str, n: int) -> list[RememberedTurn]:
         ):
             start = index
             break
-    marked = thread.untrusted and any(map(_is_marked, events[:start]))
+    past = state_of(thread).past
+    marked = bool(past and past.untrusted and not past.folded)  # by events that were not read
+    marked = marked or (thread.untrusted and any(map(_is_marked, at_hand(events, start))))
     return _turns_in(events[start:], thread_id, marked=marked, inner=thread_id != thread.id)
 
 

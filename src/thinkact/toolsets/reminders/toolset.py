@@ -171,7 +171,7 @@ class Reminders(Toolset):
         """Keep these tools from a small model in a timer's turn, or it sets the reminder again."""
         if not (context.profile.small and (thread := context.thread)):
             return tools
-        said = (event for event in reversed(thread.events) if _is_said(event, thread))
+        said = (event for event in reversed(thread.log) if _is_said(event, thread))
         if getattr(next(said, None), "kind", "") != "timer":
             return tools
         return [each for each in tools if getattr(each.function, "__self__", None) is not self]
@@ -181,6 +181,7 @@ class Reminders(Toolset):
         thread, action = context.thread, getattr(tool, "function", None)
         if thread is None or action not in (self.set_reminder, self.cancel_reminder):
             return None
+        await thread.aload()
         events = thread.events
         spoke = max(i for i, event in enumerate(events) if _is_said(event, thread))
         if action == self.cancel_reminder:
