@@ -128,17 +128,18 @@ def test_however_far_a_reader_lags_it_sees_the_log_and_a_true_draft(moves):
     asyncio.run(check())
 
 
-async def test_gathered_deltas_come_as_one_and_hold_up_no_other_event():
+async def test_gathered_deltas_come_as_one_but_a_texts_start_and_a_runs_end_do_not_wait():
     run = live.Live(0)
     reading = run.follow(0, None)
     waiting = asyncio.ensure_future(anext(reading))
     await asyncio.sleep(0)
     run.publish(Delta("text", "a", "t"), gather=3600)
     assert (await waiting)[1].text == "a"
-    for gather, end in [(0.001, []), (3600, [Replied(thread_id="t")])]:
+    for gather, end in [(0.001, lambda: None), (3600, run.end)]:
         waiting = asyncio.ensure_future(anext(reading))
         await asyncio.sleep(0)
-        for event in (Delta("text", "b", "t"), Delta("text", "c", "t"), *end):
-            run.publish(event, gather)
+        for piece in "bc":
+            run.publish(Delta("text", piece, "t"), gather)
+        end()
         assert (await waiting)[1].text == "bc"
     await reading.aclose()

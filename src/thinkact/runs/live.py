@@ -46,20 +46,20 @@ class Live:
         self._waking: asyncio.TimerHandle | None = None
 
     def publish(self, event: ev.Event, gather: float = 0) -> None:
-        """Add an event. A delta that goes on with a text may wait `gather` seconds for more."""
-        goes_on = False
+        """Add an event. Unless it begins a text, it may wait `gather` seconds for more."""
+        begins = False
         self._ring.append((self.position, event))
         self._count += 1
         if isinstance(event, ev.Delta):
             draft = self._drafts.setdefault(event.thread_id, [])
-            if not (goes_on := bool(draft) and draft[-1][0] == event.channel):
+            if begins := not draft or draft[-1][0] != event.channel:
                 draft.append((event.channel, io.StringIO()))
             draft[-1][1].write(event.text)
         elif not isinstance(event, ev.Output):
             self._drafts.pop(event.thread_id, None)
             self.position += not isinstance(event, ev.Retrying)
         # Readers are also woken by the count, so that none falls off the ring while it waits.
-        if not (gather and goes_on and self._count % (RING // 4)):
+        if begins or not gather or self._count % (RING // 4) == 0:
             self._wake()
         elif self._waking is None:
             self._waking = asyncio.get_running_loop().call_later(gather, self._wake)

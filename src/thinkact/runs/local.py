@@ -42,7 +42,7 @@ BURST = 16
 GATHER_SECONDS_PER_RUN = 0.001
 LONGEST_GATHER_SECONDS = 0.5
 CALM_RUNS = 16
-"""With more runs than this, deltas are gathered, so that a busy process writes larger pieces."""
+"""With more runs than this, events are gathered, so that a busy process writes larger pieces."""
 
 _BETWEEN_STEPS = ev.UserMessage | ev.Decided | ev.Deferred | ev.CallFinished | ev.Unreadable
 
@@ -93,7 +93,7 @@ class _Task(RunCaller):
     def _publish_saved(self) -> None:
         if self._thread:
             for event in state_of(self._thread).events[self.live.position : self._saved]:
-                self.live.publish(event)
+                self.live.publish(event, self._executor.gather_seconds)
 
     def end(self) -> None:
         self._publish_saved()
@@ -130,7 +130,7 @@ class LocalExecutor:
 
     @property
     def gather_seconds(self) -> float:
-        """How long a delta may wait for more."""
+        """How long an event may wait for more, before its readers are woken."""
         if len(self._runs) <= CALM_RUNS:
             return 0
         return min(len(self._runs) * GATHER_SECONDS_PER_RUN, LONGEST_GATHER_SECONDS)

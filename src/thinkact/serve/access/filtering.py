@@ -156,7 +156,8 @@ class EventFilter:
 
     async def event(self, event: ev.Event) -> ShownEvent | None:
         was_human = self._human
-        await self._note(event)
+        if not isinstance(event, ev.Delta):
+            await self._note(event)
         if isinstance(event, ev.Paused):
             event = replace(event, pending=await self.pending(event.pending))
         elif isinstance(event, ev.UserMessage) and event.files:

@@ -135,7 +135,7 @@ def _interrupt(pending: ShownPending) -> Json:
 
 
 class _Form(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="allow")
+    model_config = ConfigDict(alias_generator=to_camel, extra="allow", defer_build=True)
 
 
 class _Source(_Form):

@@ -19,6 +19,7 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 class Form(BaseModel):
     model_config = ConfigDict(
+        defer_build=True,  # or the server's start would wait for every form
         alias_generator=to_camel,
         validate_by_name=True,
         coerce_numbers_to_str=True,

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
@@ -20,7 +21,6 @@ from thinkact.serve.errors import Refusal, refusal_for
 
 Form = TypeVar("Form", bound=BaseModel)
 
-_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 # These are escaped, since some clients split lines wherever Unicode does.
 _LINE_BREAKS = ("\x85", "\u2028", "\u2029")
 
@@ -32,12 +32,12 @@ MAX_UNSENT = 2**16
 
 def encode(value: Any) -> bytes:
     try:
-        text = _encoder.encode(value)
-    except ValueError:  # NaN or infinity, which no browser would parse
-        text = _encoder.encode(json.loads(json.dumps(value), parse_constant=str))
-    for character in _LINE_BREAKS:
-        text = text.replace(character, f"\\u{ord(character):04x}")
-    return text.encode(errors="backslashreplace")  # UTF-8 has no form for a lone surrogate
+        data = to_json(value, inf_nan_mode="strings")  # no browser would parse a bare NaN
+    except ValueError:  # a lone surrogate, for which UTF-8 has no form, or very deep nesting
+        return json.dumps(json.loads(json.dumps(value), parse_constant=str)).encode()
+    for character in () if data.isascii() else _LINE_BREAKS:
+        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    return data
 
 
 class Reply(JSONResponse):
