@@ -22,10 +22,12 @@ async def test_the_server_reads_only_the_end():
     async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
         body = {"conversationId": "t", "user": "ann", "message": "More"}
         assert (await http.post("/chat", json=body)).json()["status"] == "answered"
+        said = {"messages": [{"role": "user", "content": "And more"}]}
+        assert (await http.post("/v1/chat/completions", json=body | said)).is_success
         assert journal.whole_reads == []
         again = await http.post("/chat", json=body | {"requestId": "first"})
         assert again.json()["answer"] == "Not paid."
         late = {"decisions": {"old": {"verdict": "approve"}}}
         refused = await http.post("/threads/t/decisions", json=late)
         assert (refused.status_code, "denied already" in refused.text) == (409, True)
-    assert agent.threads.get("t").turn.number == 11
+    assert agent.threads.get("t").turn.number == 12

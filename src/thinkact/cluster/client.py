@@ -91,7 +91,7 @@ class Client(Runner[Output]):
             before, waited = waited, await self._temporal.wait_for_workflow(thread.id)
             if waited == before:
                 break
-        await self.notifier.saw(thread.id, len(thread.events))
+        await self.notifier.saw(thread.id, len(thread.log))
         return thread
 
 
@@ -153,7 +153,7 @@ class TemporalExecutor:
         # A repeat of an earlier turn's request must not restart a later turn that was cancelled.
         earlier = thread.turn_of(asked.request_id) is not thread.turn
         try:
-            length = 0 if earlier else len(thread.events)
+            length = 0 if earlier else len(thread.log)
             await self._signal(thread_id, ThreadWorkflow.written, ticket, length)
         except Unreachable:
             if thread.status in ("failed", "cancelled"):  # the workflow carries on any other

@@ -76,7 +76,7 @@ async def work(
     Args:
         address: Temporal's, as HOST:PORT.
         deps: From a thread's user to the run's `deps`. It may be sync or async.
-        approve: Says which calls to approve without asking anyone.
+        approve: Says which calls to approve without asking anyone, as for a `Runner`.
         max_runs: How many runs may be under way here at once.
         stop_seconds: How long a stop waits for tools that are running.
         notify: Where notices go, as for a `Runner`.
@@ -202,19 +202,19 @@ class _Activities:
     async def _carry_on(self, thread_id: str, length: int) -> str:
         deadline, lost_claim = time.monotonic() + BUSY_SECONDS, False
         while not self._local.stopping and time.monotonic() < deadline:
-            thread = await self._agent.threads.aget(thread_id)
+            thread = await self._agent.threads.store.aopen(thread_id)
             if thread is None and length:
                 raise ThreadNotFound("It is not in this worker's journal. Give it the clients'.")
             if thread is None:  # its client died before writing
                 return "idle"
-            if thread.failure and len(thread.events) > length:
+            if thread.failure and len(thread.log) > length:
                 return thread.status  # it was cancelled, or failed, since it was asked to run
             if thread.status == "refused":
                 return thread.status  # what a guard refused starts nothing, and resumes nothing
             if lost_claim and thread.status != "unfinished":
                 return thread.status  # a cancel leaves no mark on a thread that looked at rest
             try:
-                if any(isinstance(e, StaffReplied) for e in thread.events[length - 1 : length]):
+                if any(isinstance(e, StaffReplied) for e in thread.log[length - 1 : length]):
                     async with self._runner.notifier.watching(thread_id, length - 1):
                         pass  # a client wrote this reply, before any run could watch for it
                 return await self._run(thread)

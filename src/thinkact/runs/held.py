@@ -106,21 +106,22 @@ class Held:
 
     async def _deliver(self, entry: JournalEntry, executor: Executor) -> None:
         event = decision_in(entry.data)
-        thread, decision = await self._agent.threads.aget(event.thread_id), _decision_of(event)
+        thread = await self._store.aopen(event.thread_id, [entry.key])
+        decision = _decision_of(event)
         try:
             if thread and thread.check_decision(entry.key, decision):
                 asked = Submission(thread.id, entry.user, None, {entry.key: decision})
-                await executor.start(asked, len(thread.events))
+                await executor.start(asked, len(thread.log))
         except UsageError as error:  # another decision came first, or the call waits no more
             logger.warning("A decision on thread %r came too late: %s", event.thread_id, error)
         await self._store.call(lambda: self._decisions.remove(entry.key))
 
     async def _wake(self, entry: JournalEntry, executor: Executor) -> None:
         """Start a run for messages that the last one ended without."""
-        thread = await self._agent.threads.aget(entry.key)
         ids = {letter["id"] for letter in entry.data["letters"]}
+        thread = await self._store.aopen(entry.key, ids)
         if thread and thread.user == entry.user and not all(map(thread.has, ids)):
-            await executor.start(Submission(thread.id, thread.user), len(thread.events))
+            await executor.start(Submission(thread.id, thread.user), len(thread.log))
         else:
             await self._store.call(lambda: self._inboxes.clear(entry.key, ids))
 

@@ -162,7 +162,7 @@ class LocalExecutor:
         """Run a copy of a thread. The engine refuses it if the thread has moved on since."""
         if thread.id in self._runs:
             raise busy(thread.id)
-        return self._launch(Submission(thread.id, thread.user), thread, len(thread.events)).live
+        return self._launch(Submission(thread.id, thread.user), thread, len(thread.log)).live
 
     def _launch(self, asked: Submission, thread: str | Thread, position: int) -> _Task:
         if self.stopping:
@@ -265,7 +265,7 @@ class LocalExecutor:
         return thread_id not in self._runs and len(self._runs) < self._max_runs
 
     async def _adopt(self, thread_id: str) -> None:
-        thread = await self._agent.threads.aget(thread_id)
+        thread = await self._agent.threads.store.aopen(thread_id)
         if not (thread and self._agent.owns(thread)):
             return
         cancelled = state_of(thread).cancelled

@@ -51,9 +51,10 @@ class Tenants:
 
     async def agent_of(self, thread: Thread) -> Agent[Any]:
         """The agent for a thread on a worker. The thread says whether it may have a memory."""
-        notes = (event.text for event in thread.events if isinstance(event, Noted))
-        if thread.user is None and NO_MEMORY.text in notes:
-            return self.forgetful
+        if thread.user is None:
+            await thread.aload()
+            if any(isinstance(e, Noted) and e.text == NO_MEMORY.text for e in thread.log):
+                return self.forgetful
         return await self.agent_for(thread.user)
 
     @cached_property

@@ -34,7 +34,7 @@ from thinkact.serve.access.guarding import ClientGuards
 from thinkact.serve.access.inheriting import HistorySource, inheriting
 from thinkact.serve.access.reader import ConversationReader
 from thinkact.serve.access.remembered import UserFacts
-from thinkact.serve.access.shown import Card, Conversation, Transcript
+from thinkact.serve.access.shown import Card, Conversation, Placed, Transcript
 from thinkact.serve.conversations import Conversations, Location, Log, branch_of
 from thinkact.serve.errors import Refusal, bad_request, not_found
 
@@ -136,6 +136,25 @@ class Caller:
         inbox = await self._conversations.unread(location)
         thread = await self._conversations.read(location)
         return await self._reader.transcript(location, thread, held, inbox)
+
+    @_filtered
+    async def since_last_message(self, conversation: Conversation, end: int) -> Placed:
+        """The events before position `end`, from the user's last message on."""
+        if not conversation.exists:
+            return []
+        location = await self._reader.locate(conversation, as_decider=True)
+        thread = await self._conversations.read(location, about=())
+        log = at_hand(thread.log, end)
+        if len(log) < min(end, len(thread.log)) and not any(map(_is_users, log)):
+            log = (await self._conversations.read(location)).events[:end]
+        start = max((at for at, event in enumerate(log) if _is_users(event)), default=0)
+        event_filter, first = (
+            self._reader.filter_for(location),
+            min(end, len(thread.log)) - len(log),
+        )
+        await event_filter.recall(log[:start])
+        placed = enumerate(log[start:], first + start)
+        return [(at, shown) for at, e in placed if (shown := await event_filter.event(e))]
 
     @_filtered
     async def file(self, conversation: Conversation, digest: str, name: str) -> tuple[File, bytes]:
@@ -253,7 +272,7 @@ class Caller:
                 if decisions or (message is None and start is None):
                     raise not_found(location.name)
                 if start:
-                    original = source and await self._own_thread(source.conversation)
+                    original = await self._own_thread(source.conversation) if source else None
                     start = await self._guards.history(start)
                     start = await inheriting(self._conversations.agent, start, source, original)
                 log, signed = start.events if start else [], {}
@@ -462,6 +481,11 @@ class Caller:
         A page holds whole conversations. The second value is the next page's `before`.
         """
         return await self._reader.list_decided(limit, before, others)
+
+
+def _is_users(event: ev.StoredEvent) -> bool:
+    """Whether it is a message that a request brought, and not a timer's or a sub-agent's task."""
+    return isinstance(event, ev.UserMessage) and event.kind == "user" and bool(event.request_id)
 
 
 def _known_zone(zone: str | None) -> str | None:

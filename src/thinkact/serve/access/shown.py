@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -44,6 +43,8 @@ class FilesMade:
 
 
 ShownEvent = ev.Event | Progress | FilesMade
+Placed = list[tuple[int, ShownEvent]]
+"""Events with their positions in the log. Hidden events leave gaps."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,8 +105,7 @@ class Transcript:
     """A conversation with its events, messages and cards."""
 
     conversation: Conversation
-    events: list[tuple[int, ShownEvent]]
-    """Each event with its position in the log. Hidden events leave gaps."""
+    events: Placed
     position: int
     """The position of the next event."""
     messages: list[Json]
@@ -120,24 +120,6 @@ class Transcript:
     def accepted(self) -> list[ShownEvent]:
         """The events, and then the unread messages."""
         return [*(event for _, event in self.events), *self.unread]
-
-    def missed(self, position: int, *, answers: bool) -> list[tuple[int, ShownEvent]]:
-        """What came before `position`, while the user had no request open to carry it.
-
-        That is what staff have written since her last message and, with `answers`, all that
-        followed a decision, a timer or a hand-back.
-        """
-        found: list[tuple[int, ShownEvent]] = []
-        unasked = False
-        for at, event in (placed for placed in self.events if placed[0] < position):
-            match event:
-                case ev.UserMessage(kind="user") | ev.Refused():
-                    found, unasked = [], False
-                case ev.UserMessage() | ev.Decided() | ev.Transferred(request_id=str()):
-                    unasked = answers
-            if unasked or isinstance(event, ev.StaffReplied):
-                found.append((at, event))
-        return found
 
 
 @dataclass(slots=True)
@@ -155,7 +137,26 @@ class Outcome:
     """Whether a later message joined the turn, so that its sender gets this outcome too."""
 
 
-def texts_of(events: Iterable[tuple[int, ShownEvent]], conversation: Conversation) -> list[str]:
+def missed_of(events: Placed, *, answers: bool) -> Placed:
+    """Those that came while the user had no request open to carry them.
+
+    That is what staff have written since her last message and, with `answers`, all that followed a
+    decision, a timer or a hand-back.
+    """
+    found: Placed = []
+    unasked = False
+    for at, event in events:
+        match event:
+            case ev.UserMessage(kind="user") | ev.Refused():
+                found, unasked = [], False
+            case ev.UserMessage() | ev.Decided() | ev.Transferred(request_id=str()):
+                unasked = answers
+        if unasked or isinstance(event, ev.StaffReplied):
+            found.append((at, event))
+    return found
+
+
+def texts_of(events: Placed, conversation: Conversation) -> list[str]:
     """The answers and the staff's replies among the events."""
     return [
         event.answer if isinstance(event, ev.Answered) else event.text

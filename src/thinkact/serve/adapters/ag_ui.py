@@ -28,11 +28,12 @@ from thinkact.serve.access import (
     Conversation,
     Feed,
     Outcome,
+    Placed,
     Progress,
     ShownEvent,
     ShownPending,
-    Transcript,
     caller_of,
+    missed_of,
 )
 from thinkact.serve.access.client_input import client_tool
 from thinkact.serve.http.bodies import EventStream, frame, read_body
@@ -72,8 +73,7 @@ async def run(request: Request) -> Response:
     translation = Translation(
         conversation, body.messages, await FileLinks.of(request), steps=caller.inspects
     )
-    past = await caller.read(conversation) if conversation.exists else None
-    missed = list(translation.catch_up(past, feed.start)) if past else []
+    missed = list(translation.catch_up(await caller.since_last_message(conversation, feed.start)))
     return EventStream(_frames(body, translation, missed, feed))
 
 
@@ -323,14 +323,14 @@ class Translation:
         self._thinking: str | None = None
         self._thought = False
 
-    def catch_up(self, past: Transcript, start: int) -> Events:
-        """Send what the client has missed before `start`, and take note of the rest."""
+    def catch_up(self, past: Placed) -> Events:
+        """Send what the client has missed of these events, and take note of the rest."""
         keeps_history = any(message["role"] == "assistant" for message in self._messages.values())
-        missed = dict(past.missed(start, answers=keeps_history))
-        for position, event in past.events:
+        missed = dict(missed_of(past, answers=keeps_history))
+        for position, event in past:
             if position in missed:
                 yield from self.translate(position, event)
-            elif position < start:
+            else:
                 self._count(event)
 
     def _count(self, event: ShownEvent) -> None:

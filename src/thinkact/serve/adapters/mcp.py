@@ -29,6 +29,7 @@ from thinkact.serve.access import (
     Progress,
     ShownPending,
     caller_of,
+    missed_of,
     pending_json,
     person_will_reply,
     texts_of,
@@ -198,8 +199,7 @@ async def _run(
                 await context.session.report_progress(position, message=event.call.name)
             elif isinstance(event, Progress):
                 await context.session.report_progress(position)
-    past = await caller.read(conversation) if conversation.exists else None
-    missed = past.missed(feed.start, answers=False) if past else []
+    missed = missed_of(await caller.since_last_message(conversation, feed.start), answers=False)
     return feed.outcome, texts_of(missed, conversation)
 
 

@@ -112,6 +112,7 @@ class EventStream(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """One task collects frames and this one writes, so frames made together share a write."""
         unsent, ready, taken = bytearray(), asyncio.Event(), asyncio.Event()
+        timer: asyncio.TimerHandle
 
         async def collect() -> None:
             async with aclosing(self._frames) as frames:

@@ -16,6 +16,7 @@ from thinkact.serve.access import (
     HistorySource,
     Outcome,
     caller_of,
+    missed_of,
     texts_of,
 )
 from thinkact.serve.adapters.openai import matching, retries
@@ -97,10 +98,9 @@ async def _missed(
     caller: Caller, conversation: Conversation, feed: Feed, history: ClientHistory
 ) -> list[str]:
     """What was said between the client's requests, since nothing can be pushed to it."""
-    if not conversation.exists:
-        return []
     keeps_history = any(message.get("role") == "assistant" for message in history.earlier)
-    missed = (await caller.read(conversation)).missed(feed.start, answers=keeps_history)
+    past = await caller.since_last_message(conversation, feed.start)
+    missed = missed_of(past, answers=keeps_history)
     return list(filter(history.lacks, texts_of(missed, conversation)))
 
 
