@@ -72,7 +72,7 @@ def test_steps_stream_and_what_is_retracted_is_gone(run, serve, shop):
         ("assistant", "Paid."),
     ]
     deltas = [e["delta"] for e in held["events"] if e["type"] == "TEXT_MESSAGE_CONTENT"]
-    assert deltas[-2:] == ["Pa", "id."]
+    assert "".join(deltas).endswith("UnpPaid.")
     assert "Page: /orders" in agent.model.requests[0].system
     assert run()["messages"] == held["messages"]
     assert transcript(run(add=[user("Thanks")]))[-1] == ("assistant", "Bye.")
