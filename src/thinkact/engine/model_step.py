@@ -237,14 +237,15 @@ class _Reply:
         return text[: min(cuts, default=None)]
 
     async def _show(self, channel: Channel, text: str) -> None:
-        if not (text and self._run.log.has_listeners):
+        log = self._run.log
+        if not (text and log.has_listeners):
             return
         if channel == "answer":
             self._answer.append(text)
             if self._run.parent:
                 channel = "text"
         self._shown = True
-        await self._run.log.emit(ev.Delta(channel, text, self._id))
+        await log.emit(ev.Delta(channel, text, self._id))
 
     async def retract(self, reason: str, *, always: bool = False) -> None:
         if self._shown or always:

@@ -227,16 +227,21 @@ class _EventDecoder:
             self._partial.append(unfinished)
 
         events: list[Any] = []
+        data = self._data
         for line in lines:
-            if not line:
-                self._dispatch(events)
-            elif line.startswith(b"data:"):
-                self._data.append(line[5:])
+            if line.startswith(b"data:"):
+                data.append(line[5:])
+            elif not line:
+                self._held = 0
+                if len(data) != 1 or self._is_error:
+                    self._dispatch(events)
+                elif only := data.pop().strip():  # Nearly every event is one line.
+                    events.append(_parse(only))
             elif line.startswith(b"event:"):
                 self._is_error = line[6:].strip() == b"error"
             elif line.startswith(b"error:"):  # Older llama.cpp servers.
                 self._is_error = True
-                self._data.append(line[6:])
+                data.append(line[6:])
         self.progressed = bool(events) and events != _PING
         return events
 
@@ -247,12 +252,8 @@ class _EventDecoder:
         return [_parse(b"".join(self._partial))]
 
     def _dispatch(self, events: list[Any]) -> None:
-        lines, self._held = self._data, 0
-        if len(lines) == 1 and not self._is_error:  # Nearly every event is like this.
-            if data := lines.pop().strip():
-                events.append(_parse(data))
-            return
-        is_error, self._data, self._is_error = self._is_error, [], False
+        lines, is_error, self._is_error = self._data[:], self._is_error, False
+        self._data.clear()
         data = b"\n".join(lines).strip()
         if not data:
             return
