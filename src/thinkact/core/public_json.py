@@ -13,6 +13,7 @@ from thinkact.core.thread import Result
 
 # A provider's sealed reasoning, and what the engine keeps for its own use.
 _INNER = {"raw", "sent", "fingerprint", "in_order", "bill"}
+_PLAIN = (str, int, float)
 
 
 def event_json(event: Event) -> Json:
@@ -21,6 +22,8 @@ def event_json(event: Event) -> Json:
 
 def to_json(value: Any) -> Any:
     """A `Result`, a `Pending`, a `ThreadInfo` or the like, as dicts and lists."""
+    if value is None or isinstance(value, _PLAIN):
+        return value
     if isinstance(value, Result):
         names = ("status", "reason", "answer", "pending", "steps", "usage", "files")
         return {"thread_id": value.thread.id} | {n: to_json(getattr(value, n)) for n in names}
