@@ -78,7 +78,7 @@ def _place(head: Head) -> tuple[float, str]:
     return head.updated, head.id
 
 
-def _info(head: Head) -> ThreadInfo:
+def info_of(head: Head) -> ThreadInfo:
     try:
         summary = json.loads(head.summary)
         title = summary["title"]
@@ -126,7 +126,7 @@ class Threads:
         """A thread's user, status and pending calls, without reading its events."""
         check_name(thread_id, "thread's name")
         head = head_in(self._journal, thread_id)
-        return _info(head) if head else None
+        return info_of(head) if head else None
 
     def events(self, thread_id: str, start: int = 0) -> StoredEvents:
         """A thread's events from position `start` on, to follow a run in another process."""
@@ -173,7 +173,7 @@ class Threads:
             if len(page) == limit and heads[-1].updated < page[-1].updated:
                 break
             wanted *= 4
-        return [_info(head) for head in page]
+        return [info_of(head) for head in page]
 
     def add(self, thread: Thread) -> None:
         """Save a fork or an imported thread without running it. Doing so twice adds nothing."""

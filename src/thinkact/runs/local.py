@@ -23,7 +23,7 @@ from thinkact.engine.agent import Agent
 from thinkact.engine.callers import DepsFor, RunCaller, call_hook
 from thinkact.engine.execution import execute
 from thinkact.engine.log import log_failure
-from thinkact.engine.threads import ThreadInfo
+from thinkact.engine.threads import ThreadInfo, info_of
 from thinkact.runs.background import failure_logged
 from thinkact.runs.live import Live
 from thinkact.runs.notifications import Notifier
@@ -238,12 +238,10 @@ class LocalExecutor:
 
     async def _sweep(self) -> None:
         """Carry on this agent's threads that a dead or stopped process left with work to do."""
-        threads = self._agent.threads
         while True:
             began, infos = time.monotonic(), []
             with failure_logged("Could not look for unfinished threads"):
-                infos = await threads.alist(status="waiting")
-                infos += await threads.alist(status="unfinished")
+                infos = await self._agent.threads.store.call(self._open_elsewhere)
             pause = max(SWEEP_SECONDS, min((time.monotonic() - began) / SWEEP_SHARE, 60))
             for info in (info for info in reversed(infos) if self._has_work(info)):
                 fresh = abs(time.time() - info.updated) < SETTLE_SECONDS
@@ -251,6 +249,12 @@ class LocalExecutor:
                     with failure_logged(f"Could not carry on thread {info.id!r}"):
                         await self._adopt(info.id)
             await asyncio.sleep(pause)
+
+    def _open_elsewhere(self) -> list[ThreadInfo]:
+        """The threads that wait or are unfinished, less those that run here. This blocks."""
+        journal = self._agent.threads.store.journal
+        heads = [*journal.heads(status="waiting"), *journal.heads(status="unfinished")]
+        return [info_of(head) for head in heads if head.id not in self._runs]
 
     def _has_work(self, info: ThreadInfo) -> bool:
         return info.under_way or self._can_decide(info.pending, info.stopped, info.cancelled)

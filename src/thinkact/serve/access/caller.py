@@ -85,6 +85,8 @@ class Caller:
         self._viewer = viewer
         self._reader = ConversationReader(conversations, viewer)
         self._guards = ClientGuards(conversations, viewer)
+        self._new: tuple[Conversation, Location] | None = None
+        """What `open` last found not to exist, which saves the first `send` a second look."""
 
     def as_user(self, user: str | None) -> Caller:
         """Act as the user that the request names. The name is ignored if the caller signed in."""
@@ -104,9 +106,10 @@ class Caller:
         """
         # Where people share a key, a message that names nobody must not join anyone's thread.
         any_owner = self.user is None and not self._viewer.rules.keyed
-        return await self._reader.summary(
-            await self._conversations.locate(self.user, name, key, any_owner=any_owner)
-        )
+        location = await self._conversations.locate(self.user, name, key, any_owner=any_owner)
+        conversation = await self._reader.summary(location)
+        self._new = None if location.info else (conversation, location)
+        return conversation
 
     @_filtered
     async def find(self, name: str, owner: str | None = None) -> Conversation:
@@ -247,9 +250,13 @@ class Caller:
 
         async def prepare() -> tuple[Submission, Log]:
             only_decides = bool(decisions) and message is None
-            location = await self._reader.locate(
-                conversation, as_decider=only_decides, new=not must_exist
-            )
+            opened, self._new = self._new, None
+            if opened and opened[0] is conversation and not must_exist:
+                location = opened[1]
+            else:
+                location = await self._reader.locate(
+                    conversation, as_decider=only_decides, new=not must_exist
+                )
             start = None
             if location.info:
                 thread = await self._conversations.read(location, [request_id, *(decisions or ())])
