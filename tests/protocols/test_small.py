@@ -188,7 +188,12 @@ def test_a_tool_may_be_misnamed_once_and_the_model_is_then_told_the_names():
     assert not possible(request_after(), f"{WANTS}\nAction: locate\n")
     corrected = request_after(misnamed)
     assert "weather, locate" in corrected.messages[-1].content
-    assert not possible(corrected, misnamed)
+    instead = "Thought: Instead I can look.\nNext: use a tool."
+    assert possible(corrected, instead + OSLO)
+    assert not possible(corrected, f"{instead}\nAction: get_weather\n")
+    circling = request_after(OSLO, misnamed, OSLO)
+    assert possible(circling, f"Thought: I can add it up.{ANSWER}")
+    assert not possible(circling, f"{SO_FAR} use a tool.{LOCATE}")
 
 
 @pytest.mark.parametrize(

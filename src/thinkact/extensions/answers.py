@@ -9,7 +9,7 @@ from typing import Any
 from thinkact.core.errors import AskAgain, ToolError
 from thinkact.core.events import CallStarted
 from thinkact.core.messages import Language, language_of
-from thinkact.core.sources import Sources, fold, sources_of
+from thinkact.core.sources import fold, sources_of
 from thinkact.core.thread import Thread
 from thinkact.core.wording import say
 from thinkact.tools.context import Context
@@ -91,17 +91,17 @@ class AnswerCheck(Toolset):
         if not (context.may_ask_again and context.thread):
             return
         prose = fold(_CODE.sub("\n", answer[:_LONGEST].replace("²", "^2").replace("³", "^3")))
-        task, sources = fold(context.task), await sources_of(context.thread)
-        language = context.language
+        task, language = fold(context.task), context.language
         if slip := _wrong_sum(prose, task):
             raise AskAgain(say(language, "values.wrong_sum", sum=slip[0], value=slip[1]))
-        if gap := _placeholder(prose, task, sources):
+        if gap := await _placeholder(prose, task, context.thread):
             raise AskAgain(say(language, "values.placeholder", text=gap))
         if _only_announces(fold(answer), context):
             raise AskAgain(say(language, "values.announces"))
-        if _CLAIM.search(prose) and not (_ASKS_IF_DONE.search(task) or _has_acted(context.thread)):
+        claims = _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task)
+        if claims and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.claims"))
-        if wanted := _language_missed(prose, task, sources, fold(context.instructions)):
+        if wanted := await _language_missed(prose, task, context.thread, context.instructions):
             raise AskAgain(say(wanted, "values.language"))
 
 
@@ -143,10 +143,11 @@ def _agrees(value: Decimal, shown: Decimal, *, roughly: bool, scaled: bool) -> b
     return any(abs(each - shown) < max(step, abs(each) / 20 if roughly else 0) for each in values)
 
 
-def _placeholder(prose: str, task: str, sources: Sources) -> str | None:
-    if _WANTS_A_FORM.search(task):
+async def _placeholder(prose: str, task: str, thread: Thread) -> str | None:
+    gaps = [found[0] for found in _PLACEHOLDER.finditer(prose)]
+    if not gaps or _WANTS_A_FORM.search(task):
         return None
-    gaps = (found[0] for found in _PLACEHOLDER.finditer(prose))
+    sources = await sources_of(thread)
     return next((gap for gap in gaps if not sources.find(gap, in_prompt=False)), None)
 
 
@@ -162,17 +163,21 @@ def _only_announces(answer: str, context: Context[Any]) -> bool:
     return bool(_LOOKS.search(last) or (not called and _ACTS.search(last)))
 
 
-def _has_acted(thread: Thread) -> bool:
+async def _has_acted(thread: Thread) -> bool:
     """Whether a call of any turn may have done it. Urged on then, a model might do it twice."""
+    await thread.aload()
     return any(isinstance(event, CallStarted) and not event.read_only for event in thread.events)
 
 
-def _language_missed(prose: str, task: str, sources: Sources, instructions: str) -> Language | None:
+async def _language_missed(
+    prose: str, task: str, thread: Thread, instructions: str
+) -> Language | None:
     """The task's language, if the answer is plainly in the other one and nobody asked for that."""
-    wanted, used = _plain_language(task), _plain_language(prose)
+    wanted, used, instructions = _plain_language(task), _plain_language(prose), fold(instructions)
     if not (wanted and used) or wanted == used or _ABOUT_LANGUAGE.search(task + instructions):
         return None
     # That language may have been asked for earlier, or the answer may be a quotation.
+    sources = await sources_of(thread)
     for text in (*_NAMES[used], prose.strip()[:200]):
         if text in instructions or sources.find(text, in_prompt=False):
             return None

@@ -28,9 +28,9 @@ from thinkact.protocols.react import ReactProtocol, ReactReader
 from thinkact.protocols.reading.calls import from_text, parameters
 from thinkact.protocols.reading.scanner import Marks
 
-_After = Literal["task", "result", "error", "retry", "refusal", "refusals", "note"]
-"""What the model has just been told. A "retry" is an error that says to try again, and a "refusal"
-is a call that the agent's checks stopped."""
+_After = Literal["task", "result", "error", "retry", "refusal", "refusals", "slip", "note"]
+"""What the model has just been told. A "retry" is an error that says to try again, a "refusal" is
+a call that the agent's checks stopped, and a "slip" is a reply that could not be read."""
 
 _REPEATED: dict[_After, _After] = {"retry": "error", "refusal": "refusals"}
 """What the second of a kind in one turn counts as."""
@@ -134,6 +134,8 @@ class SmallDialect(TextDialect):
         after = steps[0].after if steps else "task"
         if any(step.after == after for step in steps[1:]):
             after = _REPEATED.get(after, after)
+        # It wants a tool that does not exist, and has gone back to one that told it nothing new.
+        last = last or (_repeats(steps) and any(step.after == "slip" for step in steps))
         return grammars.last if last else grammars.step(after, barred)
 
     def _unmentioned(self, messages: Sequence[Message]) -> Iterator[str]:
@@ -146,6 +148,8 @@ def _after(incoming: Sequence[Message]) -> _After:
     said = [message for message in incoming if message.kind == "said"]
     if any(m.role == "user" or (m.call and m.call.name == ASK_USER and not m.failed) for m in said):
         return "task"
+    if any(message.kind == "correction" for message in incoming):
+        return "slip"
     outcomes = {message.outcome for message in said if message.failed}
     if not said or outcomes - {"error", "skipped"} or any(m.kind == "note" for m in incoming):
         return "note"  # a denial, an interruption and a note each bring their own advice
@@ -170,9 +174,16 @@ def _spent(steps: Sequence[_UserTurn]) -> Iterator[str]:
         return
     same = list(takewhile(lambda m: m.call and m.call.name == call.name, results))
     failures = len(list(takewhile(lambda m: m.failed, same)))
-    repeated = any(_is_same(call, m.call) and m.content == same[0].content for m in same[1:2])
-    if failures >= _MOST_FAILURES or repeated or same[0].outcome == "skipped":
+    if failures >= _MOST_FAILURES or _repeats(steps) or same[0].outcome == "skipped":
         yield call.name
+
+
+def _repeats(steps: Sequence[_UserTurn]) -> bool:
+    """Whether the last two calls, and their results, were the same."""
+    match [result for step in steps for result in reversed(step.results)]:
+        case [Message(call=Call() as call) as last, before, *_]:
+            return _is_same(call, before.call) and last.content == before.content
+    return False
 
 
 def _is_same(call: Call, other: Call | None) -> bool:
@@ -212,7 +223,9 @@ class _Grammars:
             # says whether it needs any. After a result, a question would be "Anything else?".
             may_answer = not (asks and after == "refusal")  # it would claim to have done it
             moves = [f'" use a tool." {GAP} {_either([act, *["answer"] * may_answer])}']
-            moves += [f'" ask the user." {GAP} ask' for _ in asks if after != "result"]
+            moves += [
+                f'" ask the user." {GAP} ask' for _ in asks if after not in ("result", "slip")
+            ]
             moves += [f'" reply to the user." {GAP} final'] * may_answer
             start = f'{self._say(after)} reason "Next:" {_either(moves)}'
         return f'start: "Thought:" {start}\n{self._moves}'
