@@ -13,7 +13,7 @@ from thinkact.cli.app import build_command
 from thinkact.serve import create_app
 from thinkact.testing import ScriptedModel
 
-PACKAGES = "cluster config events journal memory models protocols serve testing toolsets"
+PACKAGES = "cluster config evals events journal memory models protocols serve testing toolsets"
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *set(ROOT.glob("docs/*.md")) - {ROOT / "docs/architecture.md"}]
 CODE = re.findall(r"(?s)```.*?```|`[^`]+`", "\n".join(page.read_text("utf-8") for page in PAGES))

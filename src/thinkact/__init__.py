@@ -1,4 +1,4 @@
-"""A small, fast ReAct agent engine that any model can drive and that never loses a run."""
+"""A ReAct agent engine that any model can drive and that never loses a run."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
