@@ -1,5 +1,7 @@
 """Sums of money, times and vague phrases that a model guesses, and those that it may work out."""
 
+from dataclasses import replace
+
 import pytest
 
 from thinkact import Agent, Call, Tool
@@ -8,13 +10,14 @@ from thinkact.testing import ScriptedModel
 PAY, MOVE, PLAN = "Pay a bill.", "Change an order's address.", "Add to the calendar."
 
 
-def outcome_of(task, value, does, *, schema=None, seen="", read_only=False, **options):
+def outcome_of(task, value, does, *, schema=None, seen="", read_only=False, small=False, **options):
     """What comes of a call with one value, after a look-up that gave `seen`."""
     look = Tool("look", "", {}, lambda: seen, read_only=True)
     parameters = {"properties": {"x": schema or {}}, "required": ["x"]}
     act = Tool("act", does, parameters, lambda x: "ok", read_only=read_only)
     call = Call("act", {"x": value})
     model = ScriptedModel([Call("look"), call, call, "OK."])
+    model.profile = replace(model.profile, small=small)
     result = Agent(model, tools=[look, act], check_values=True, **options).run(task)
     _, first, second = (e.outcome for e in result.thread.events if e.type == "call_finished")
     assert first == second  # a refusal quotes the value, and does not vouch for it
@@ -33,6 +36,8 @@ def outcome_of(task, value, does, *, schema=None, seen="", read_only=False, **op
         ("I have moved", "New Address", MOVE, {}),
         ("我搬家了", "新的收货地址", "修改订单的地址。", {}),
         ("Put the dentist in for tomorrow", "10:00", PLAN, {}),
+        ("Will it rain?", "New York", "", {"small": True}),
+        ("明天下雨吗", "北京", "", {"small": True, "read_only": True}),
     ],
 )
 def test_a_guess_does_not_act(task, value, does, more):
@@ -56,6 +61,12 @@ def test_a_guess_does_not_act(task, value, does, more):
         ("Is it warm in Paris?", 48.85, "The weather at a latitude.", {}),
         ("Tell Ann that I have moved", "New address", "Send a mail.", {}),
         ("Put lunch in for noon", "12:00", PLAN, {}),
+        ("Will it rain?", "New York", "", {}),
+        ("Will it rain?", "Oslo", "", {"small": True, "seen": "lives in oslo"}),
+        ("Rain in the capital of France?", "Paris", "", {"small": True}),
+        ("北京下雨吗", "Beijing", "", {"small": True}),
+        ("rain in beijing?", "北京", "", {"small": True}),
+        ("杭州下雨吗", "杭州市", "", {"small": True}),
         ("下午三点开会", "15:00", PLAN, {}),
         ("Put it in when I am free", "14:30", PLAN, {"seen": "free from 2:30 pm"}),
     ],

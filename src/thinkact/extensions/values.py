@@ -10,7 +10,7 @@ from itertools import permutations
 from typing import Any
 
 from thinkact.core.errors import ToolError
-from thinkact.core.messages import Call, Json
+from thinkact.core.messages import Call, Json, Message
 from thinkact.core.protocol import ASK_USER
 from thinkact.core.shapes import DATE, STREET, Value, address_key, is_address, items_of, values_in
 from thinkact.core.sources import Sources, fold, sources_of, words_of
@@ -76,6 +76,7 @@ _OF_THE_DAY = re.compile(
     r"noon|night|morning|evening|\bnow\b|breakfast|lunch|dinner|hour|minute|[点时早晚午]|现在|马上|分钟"
 )
 _MOST_OPERANDS = 100
+_PROPER_NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}|([\u4e00-\u9fff]{2,4})")
 
 
 @dataclass(frozen=True)  # all are equal, so a sub-agent's calls are checked once
@@ -92,6 +93,7 @@ class ValueCheck(Toolset):
             return
         for value in _with_lists_split(call.arguments, tool):
             guessed = not tool.read_only and _is_guessed(value, tool, context)
+            guessed = guessed or (context.profile.small and _is_stock_name(value, tool, context))
             if guessed or _is_invented(value, sources, context):
                 facts = {"value": clip(value.text, 200), "parameter": value.parameter}
                 raise ToolError(say(context.language, "values.invented", **facts))
@@ -125,9 +127,7 @@ def _is_guessed(value: Value, tool: Tool, context: Context[Any]) -> bool:
     is_time = re.fullmatch(r"\d\d?:\d\d(?::00)?", value.text)
     if not (is_time or _is_money(value, tool)):
         return False
-    told = [
-        each for each in context.transcript[-20:] if each.role != "assistant" and not each.failed
-    ]
+    told = _told(context)
     everything = fold("\n".join([context.instructions, *(each.content for each in told)]))
     asked = (each for each in told if each.call is None or each.call.name == ASK_USER)
     said = DATE.sub(" ", _NO_QUANTITY.sub(" ", fold("\n".join(each.content for each in asked))))
@@ -136,6 +136,28 @@ def _is_guessed(value: Value, tool: Tool, context: Context[Any]) -> bool:
     if is_time:
         return not (_OF_THE_DAY.search(said) or re.search(r"\d(?::\d| ?[ap]m| ?点)", everything))
     return not _follows_from(abs(Decimal(value.text)), _NO_QUANTITY.sub(" ", everything))
+
+
+def _is_stock_name(value: Value, tool: Tool, context: Context[Any]) -> bool:
+    """Whether a call is about a name that nothing led to, as a small model's "London" for "Rain?".
+
+    A larger model is not held to this, as it may know the name that a description stands for.
+    """
+    name, required = _PROPER_NAME.fullmatch(value.text), tool.parameters.get("required") or [""]
+    if not name or value.parameter != required[0] or _COMPOSED.search(value.description):
+        return False
+    told = (each.content for each in _told(context))
+    known = set(words_of(fold("\n".join([context.instructions, *told]))))
+    is_translated = bool(name[1]) == bool(re.fullmatch(r"[^\u4e00-\u9fff]*", context.task))
+    names_another = re.search(r"[a-z,] [A-Z]\w", context.task)
+    return not (is_translated or names_another or known & set(words_of(fold(value.text))))
+
+
+def _told(context: Context[Any]) -> list[Message]:
+    """What the model has lately been told, less the errors that quote its own values."""
+    return [
+        each for each in context.transcript[-20:] if each.role != "assistant" and not each.failed
+    ]
 
 
 def _is_money(value: Value, tool: Tool) -> bool:
