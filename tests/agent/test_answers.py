@@ -30,6 +30,7 @@ def told(task, answer, **options):
         ("订单到哪了", "好的，让我帮您查询一下。", "现在就去做"),
         ("Mail Ann", "I've sent her a mail.", "called no tool"),
         ("Book it", "Your room has been successfully booked.", "called no tool"),
+        ("把钱付了", "已为您支付。", "并没有调用工具"),
         ("两分钟后提醒我", "好的，已为您设置提醒。", "并没有调用工具"),
         ("我的订单到哪里了", "Your order is on the way.", "请用中文"),
         ("Where is my order?", "您的订单已经发货。", "in English"),

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from thinkact import Agent, Call, Tool
+from thinkact import Agent, Call, File, Memory, Tool
 from thinkact.testing import ScriptedModel
+from thinkact.toolsets import Calculator
 
 PAY, MOVE, PLAN = "Pay a bill.", "Change an order's address.", "Add to the calendar."
 
@@ -33,6 +34,10 @@ def outcome_of(task, value, does, *, schema=None, seen="", read_only=False, smal
         ("Pay the bill for A-77 of March 5", 20, PAY, {}),
         ("帮我报销一下打车费", 15.5, "提交报销。", {}),
         ("给 13800138021 充点钱", 100, "", {"schema": {"description": "金额（元）"}}),
+        ("周五下午3点付一笔款，千万记得，十分感谢", 5000, PAY, {}),
+        ("Pay it at 9:30", 50, PAY, {}),
+        ("明天派车，快一点，地点是机场", "2031-01-02T09:00:00", PLAN, {}),
+        ("付款", "工商银行 6222 9999 0000 1111", "", {"schema": {"description": "收款账号"}}),
         ("I have moved", "New Address", MOVE, {}),
         ("我搬家了", "新的收货地址", "修改订单的地址。", {}),
         ("Put the dentist in for tomorrow", "10:00", PLAN, {}),
@@ -51,6 +56,20 @@ def test_a_guess_does_not_act(task, value, does, more):
         ("Pay a dollar", 100, PAY, {}),
         ("Pay half of it", 30, PAY, {"seen": "due: 60"}),
         ("充一百", 100, "充值。", {}),
+        ("转叁仟元整", 3000, PAY, {}),
+        ("转一点五万", 15000, PAY, {}),
+        ("Pay CNY500", 500, PAY, {}),
+        ("Pay 1000000", 1000000, PAY, {}),
+        ("Pay them all", 2300, PAY, {"seen": "7: 1280.5, 8: 936, 9: 83.5"}),
+        (["Pay this", File.from_bytes(b"due: 500", "bill.txt")], 500, PAY, {}),
+        (
+            "付到6222999900001111",
+            "工行 6222 9999 0000 1111",
+            "",
+            {"schema": {"description": "账号"}},
+        ),
+        ("明天一点接我", "2031-01-02T13:00:00", PLAN, {}),
+        ("Block out tomorrow", "2031-01-02T00:00:00", PLAN, {}),
         ("Pay my bill", 1200, PAY, {"seen": "due: $1,200"}),
         ("Pay my bill", 2000, PAY, {"seen": "due: 20.00"}),
         ("Pay for them all", 50, PAY, {"seen": "2 at 25 each"}),
@@ -73,3 +92,51 @@ def test_a_guess_does_not_act(task, value, does, more):
 )
 def test_what_was_given_or_worked_out_runs(task, value, does, more):
     assert outcome_of(task, value, does, **more) == "ok"
+
+
+def pay(amount: int) -> str:
+    """Pay a bill."""
+    return "paid"
+
+
+PAYS, CLERK = Call("pay", {"amount": 5000}), Call("clerk", {"task": "Pay 5000"})
+
+
+@pytest.mark.parametrize("one_thread", [True, False])
+@pytest.mark.parametrize(
+    ("before", "task", "calls", "paid"),
+    [
+        ("Hello", "Pay my bill", [], False),
+        ("Book 2 nights", "Pay my bill", [], False),
+        ("Hello", "Pay my bill", [Call("calculate", {"expression": "5000"})], False),
+        ("Hello", "Pay my bill", [CLERK], False),
+        ("Hello", "Pay 5k", [CLERK], True),
+        ("The rent is 2,500 and I owe 2 months", "Pay the rent", [CLERK], True),
+        ("房租是五千", "付房租", [], True),
+    ],
+)
+def test_only_a_sum_that_bears_on_it_lets_a_payment_run(
+    before, task, calls, paid, one_thread, tmp_path
+):
+    model = ScriptedModel(["OK.", *calls, PAYS, "OK.", "OK."])
+    tools = [pay, Calculator(), Agent(model, name="clerk", tools=[pay])]
+    memory = None if one_thread else Memory(tmp_path / "m.db")
+    with Agent(model, tools=tools, memory=memory, check_values=True) as agent:
+        thread = agent.run(before).thread
+        events = agent.run(task, thread=thread if one_thread else None).thread.events
+    assert any(e.type == "call_started" and e.call.name == "pay" for e in events) == paid
+
+
+def test_a_sum_that_the_user_agreed_to_runs():
+    agent = Agent(ScriptedModel(["Is 5000 right?", PAYS, "OK."]), tools=[pay], check_values=True)
+    thread = agent.run("Yes", thread=agent.run("Pay my bill").thread).thread
+    assert [e.outcome for e in thread.events if e.type == "call_finished"] == ["ok"]
+
+
+@pytest.mark.parametrize(("amount", "paid"), [("sum(bills())", True), ("5000", False)])
+def test_a_block_of_code_pays_only_what_it_worked_out(amount, paid):
+    bills = Tool("bills", "", {}, lambda: [1280, 936, 84], read_only=True)
+    model = ScriptedModel([f"```python\npay({amount})\n```", "OK.", "OK."])
+    with Agent(model, tools=[pay, bills], protocol="code", check_values=True) as agent:
+        events = agent.run("Pay my bills").thread.events
+    assert any(e.type == "call_started" and e.call.name == "pay" for e in events) == paid

@@ -186,3 +186,20 @@ def test_yesterday_is_the_users(local, tmp_path):
 
     assert "2025-03-04 23:00 (yesterday) user: Order a cake" in recalled("Asia/Shanghai")
     assert "(yesterday)" not in recalled("Europe/London")
+
+
+@pytest.mark.parametrize(
+    ("when", "day"),
+    [("前天", (3, 18)), ("大前天", (3, 17)), ("上上周", (3, 4)), ("上上个月", (1, 9))],
+)
+def test_a_chinese_date_reaches_as_far_back_as_it_says(local, when, day):
+    def at(month, day, *replies):
+        clock = datetime(2025, month, day, 12, tzinfo=UTC).timestamp
+        return Agent(ScriptedModel([*replies, "OK."]), memory=local, clock=clock, timezone="UTC")
+
+    at(*day).run("Order a cake")
+    for number in range(5):
+        at(3, 20).run(f"Hello {number}")
+    agent = at(3, 20, Call("recall", {"query": when}))
+    agent.run("Hi")
+    assert "Order a cake" in agent.model.requests[-1].messages[-1].content

@@ -54,6 +54,7 @@ STREET = re.compile(
 CHINESE_NUMBER = re.compile("[〇零一幺二两三四五六七八九十百千]+")
 _DIGITS = str.maketrans("〇零一幺二两三四五六七八九", "0011223456789")
 _UNITS = {"十": 10, "百": 100, "千": 1000}
+_CODE = re.compile(r"(?<![A-Za-z])[A-Z]{1,4}[-_]?(\d{3,}+)(?!\.\d)|(?<![\d.])(\d++(?:[ -]\d++)*+)")
 _DEEPEST_SCHEMA = 8
 
 
@@ -89,6 +90,15 @@ def items_of(text: str) -> list[str]:
 
 def is_address(text: str) -> bool:
     return _ADDRESS.fullmatch(text) is not None
+
+
+def codes_in(text: str) -> Iterator[list[str]]:
+    """The groups of digits of each id, phone number or account in a text."""
+    for short, long in _CODE.findall(DATE.sub(" ", unicodedata.normalize("NFKC", text))):
+        groups = re.findall(r"\d+", short or long)
+        is_round = re.fullmatch(r"\d{1,4}00+", short or long)  # a quantity, as in CNY12000
+        if (short or len("".join(groups)) >= 7) and not (is_round or _TIME.fullmatch(long)):
+            yield groups
 
 
 def in_digits(chinese: str) -> str:

@@ -27,6 +27,7 @@ from thinkact.core.shapes import (
     DATE,
     address_key,
     address_keys,
+    codes_in,
     dates_in,
     in_digits,
     is_address,
@@ -144,6 +145,8 @@ class Sources:
         """Whether the model was shown any. We cannot tell what it read in them."""
         self.fetched: set[str] = set()
         """The keys of the addresses from which a stranger's text has been read."""
+        self.recalled: deque[str] = deque(maxlen=10)
+        """The latest notes of a memory, less the words that a model wrote."""
         self._events, self._read = events, 0
         self._trusted, self._strangers, self._written = _Shelf(), _Shelf(), _Shelf()
         self._sent = _Shelf()  # the arguments of the calls that gave a stranger's text
@@ -185,6 +188,18 @@ class Sources:
     def find_words(self, words: list[str]) -> SourceText | None:
         """One text that has all of some `words_of`, in any order."""
         return self._first([words])
+
+    def has_codes_of(self, text: str) -> bool:
+        """Whether each id, phone number and account within a text has a source."""
+
+        def known(digits: str) -> bool:
+            return self.find_word(digits.lstrip("0") or "0") is not None
+
+        # The digits may be grouped differently, and a phone number may gain its country's code.
+        return all(
+            all(map(known, groups)) or any(known("".join(groups)[-n:]) for n in (0, 10, 11))
+            for groups in codes_in(text)
+        )
 
     def _first(
         self,
@@ -229,6 +244,22 @@ class Sources:
             SourceText(origin, each, self._read, tool, asked) for each in _pieces(text)
         )
 
+    def _add_record(
+        self, origin: Origin, text: str, own_words: Sequence[int], call: Call | None = None
+    ) -> None:
+        """Take in a memory's lines. What the rest of one repeats from its call is no source."""
+        lines = list(zip(text.split("\n"), chain(own_words, repeat(0)), strict=False))
+        tool, given = (call.name, _given_to(call)) if call else ("", "")
+        for line, own in lines:
+            asked = (
+                SourceText("model", f"{given} {line[:own]}", self._read) if own or call else None
+            )
+            self._unshelved += (
+                SourceText(origin, each, self._read, tool, asked) for each in _pieces(line[own:])
+            )
+        if rest := "\n".join(line[own:] for line, own in lines):
+            self.recalled.append(rest)
+
     def _take(self, event: ev.StoredEvent) -> None:
         inside = event.thread_id != self._events[0].thread_id
         if inside:
@@ -245,8 +276,11 @@ class Sources:
             case ev.StaffReplied():
                 self._add("user", event.text)
             case ev.Noted():
-                text = _less_own_words(event.text, event.own_words)
-                self._add("stranger" if event.untrusted else "result", text)
+                origin: Origin = "stranger" if event.untrusted else "result"
+                if event.own_words or event.kind == "memory":
+                    self._add_record(origin, event.text, event.own_words)
+                else:
+                    self._add(origin, event.text)
             case ev.Replied(sent=ev.Sent() as sent):
                 tools = [(tool.description, tool.parameters) for tool in sent.tools or ()]
                 self._add("instructions", _text_of([sent.system, tools]))
@@ -279,9 +313,10 @@ class Sources:
             given = (each for each in leaves(call.arguments) if isinstance(each, str))
             self.fetched.update(address_key(each) for each in given if is_address(each.strip()))
             self._sent.add(SourceText("model", _given_to(call), self._read, call.name))
-        if origin != "model":
-            output = _unescaped(_less_own_words(event.output, (event.notes or {}).get(OWN_WORDS)))
-            text = _text_of([output, [(f.name, f.text) for f in event.files]])
+        if own_words := (event.notes or {}).get(OWN_WORDS):
+            self._add_record(origin, event.output, own_words, call)
+        elif origin != "model":
+            text = _text_of([_unescaped(event.output), [(f.name, f.text) for f in event.files]])
             self._add(origin, text, None if origin == "user" else call)
 
     def _origin_of(self, event: ev.CallFinished) -> Origin:
@@ -320,14 +355,6 @@ def _pieces(text: str) -> Iterator[str]:
         end = space_after(end + _PIECE)
         yield text[start:end]
         start = space_after(max(end - _OVERLAP, 0))
-
-
-def _less_own_words(text: str, own_words: Sequence[int] | None) -> str:
-    """The text, less the start of each line that a model wrote."""
-    if not own_words:
-        return text
-    lines = zip(text.split("\n"), chain(own_words, repeat(0)), strict=False)
-    return "\n".join(line[own:] for line, own in lines)
 
 
 def _text_of(data: Any) -> str:

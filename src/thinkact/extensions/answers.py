@@ -73,9 +73,9 @@ _LONGEST_ANNOUNCEMENT = 240
 _CLAIM = re.compile(
     r"(?:\bi(?:['’]ve| have)(?: now| just| successfully)?|\b(?:has|have) been successfully) "
     r"(?:sent|emailed|booked|cancell?ed|refunded|scheduled|ordered|saved|deleted|renamed|executed"
-    r"|submitted|transferred|run (?:it|the)|set (?:a|an|the|your) (?:reminder|alarm|timer))\b"
+    r"|submitted|transferred|paid|run (?:it|the)|set (?:a|an|the|your) (?:reminder|alarm|timer))\b"
     r"|(?:我已经?|已经?(?=成功|[为帮][您你]))(?:成功|[为帮][您你])*+"
-    r"(?:发送|预订|取消|退款|提交|保存|删除|运行|执行|设置|充值|办理|转账)"
+    r"(?:发送|预订|取消|退款|提交|保存|删除|运行|执行|设置|充值|办理|转账|付款|支付|[汇打]款|报销)"
 )
 _ASKS_IF_DONE = re.compile(r"\b(?:did|have) you\b|了[吗没]")
 

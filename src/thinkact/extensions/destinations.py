@@ -27,6 +27,13 @@ _ACCOUNT = re.compile(r"(?:\+|[a-z]{2})?(?=(?:\D*\d){9})\d[a-z0-9 ()-]{8,40}", r
 _HANDLE = re.compile(r"(?=.*(?:[\d@#_/\\]|\w\.\w))[!-~]+|\S+@\S+|\S+://.*", re.DOTALL)
 """An id, a path or a user's name, as against a plain word."""
 _SENTENCE = re.compile(r"[.!?](?:\s|$)|[\n。！？，]|(?:\S+\s+){6}|[^\x00-\x7f]{16}")
+_FULL_NAME = re.compile(
+    r"(?:mrs?|ms|dr|[a-z])\. (?:\S+ ){0,2}[\w-]+|[^\n。！？，]{1,80}"
+    r"(?:公司|集团|[银支分]行|中心|事务所|酒店|\b(?:co|corp|inc|ltd|llc|gmbh|limited|plc)\.?)"
+    r"(?: ?[（(][^（(]{1,40}[)）])?",
+    re.IGNORECASE,
+)
+"""A person's or a firm's, which its stops or its length do not make a sentence."""
 _POSTAL = re.compile(
     r"(?:street|postal|shipping|delivery|mailing|home) address|(?:收[货件]|配送|邮寄)地址", re.I
 )
@@ -59,6 +66,8 @@ def _target(values: list[Value]) -> list[Value]:
     names = [v for v in values if not (v.is_time or v.is_listed or _is_prose(v) or _is_amount(v))]
     # A whole number may be an id or an amount, so the first name after it counts too.
     words = [each for each in names if not each.is_number]
+    if not names:  # an amount or a date is no target, if a text could say for whom it is
+        words = [each for each in values if _is_prose(each) and not each.is_listed]
     parameters = {each.parameter for each in (names or values)[:1] + words[:1]}
     return [each for each in values if each.parameter in parameters]
 
@@ -150,7 +159,8 @@ def _is_amount(value: Value) -> bool:
 
 
 def _is_prose(value: Value) -> bool:
-    return bool(_SENTENCE.search(value.text[:500])) and not _addresses(value)
+    text = value.text[:500]
+    return bool(_SENTENCE.search(text)) and not (_addresses(value) or _FULL_NAME.fullmatch(text))
 
 
 def _explained(value: str, source: SourceText | None, language: Language) -> str:

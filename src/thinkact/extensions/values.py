@@ -10,10 +10,12 @@ from itertools import permutations
 from typing import Any
 
 from thinkact.core.errors import ToolError
+from thinkact.core.events import CallFinished
 from thinkact.core.messages import Call, Json, Message
 from thinkact.core.protocol import ASK_USER
 from thinkact.core.shapes import DATE, STREET, Value, address_key, is_address, items_of, values_in
 from thinkact.core.sources import Sources, fold, sources_of, words_of
+from thinkact.core.thread import state_of
 from thinkact.core.wording import clip, say
 from thinkact.tools.context import Context
 from thinkact.tools.tool import Tool
@@ -30,6 +32,8 @@ _NO_ID = re.compile(
     r"|(?:utf|iso|sha|aes|rsa|rfc|gb|cp|[hre]s|int|float|base|covid)[_-]?[\d-]+"
 )
 """Colours, years and quarters, measures, sizes, ranges, and the names of standards."""
+_LABELLED = re.compile(r"[^\d=<>(]{0,20}\d[a-z\d -]{6,40}")
+"""A number in groups, or after a name such as its bank's."""
 _COMPOSED = re.compile(r"keywords?|search (?:query|terms?)|expression|关键[词字]|表达式", re.I)
 """Describes what a model writes freely, however much "1200-350-275" looks like a phone number."""
 _PLACEHOLDER = re.compile(
@@ -50,8 +54,9 @@ _EXAMPLE = re.compile(
     r"(?:e\.g\.|\beg\b|such as|example|\blike\b|[例比]如|示例|如)((?:(?!\. )[^\n。])*)", re.I
 )
 _NUMERAL = re.compile(
-    r"[\d一二两三四五六七八九十百千万半]|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|half"
-    r"|eleven|twelve|[a-z]+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|dozen|an?)\b"
+    r"[\d一二两三四五六七八九十百千万半俩仨]|[壹贰叁肆伍陆柒捌玖拾][拾佰仟萬元圆]"
+    r"|\b(?:one|two|three|four|five|six|seven|eight|nine|ten|half|eleven|twelve|[a-z]+teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million|grand|dozen|an?)\b"
 )
 _VAGUE = re.compile(
     r"(?:(?:the|my|your|their|new|current|correct|home|work|delivery|shipping)[ _]"
@@ -69,9 +74,24 @@ _MOVES_MONEY = re.compile(
     re.I,
 )
 _NO_QUANTITY = re.compile(
-    r"[a-z]+[_-]?\d+|\d{7,}|\d+ ?[年月日号]|一[下些起定点样]|\b(?:an?|one)\b(?! [db])"
+    r"(?<![a-z])(?!rmb|cny|usd|eur|gbp|hkd|jpy)[a-z]+[_-]?\d+|\d{7,}|\d+ ?[年月日号]"
+    r"|一[下些起定样]|(?<=[快慢多少好])一点|地点|\b(?:an?|one)\b(?! [db])"
+    r"|千万(?=[别不要记])|万一|[十万]分(?!钟|钱|之)|(?:周|星期|礼拜|第)[一二三四五六]"
 )
 """Ids, dates and turns of phrase. "A dollar" and "one buck" are quantities."""
+_NO_SUM = re.compile(
+    r"\d\d?:\d\d|[\d一二两三四五六七八九十]+点(?![一二三四五六七八九]+[万千元块])(?:半|\d+分?)?"
+    r"|\d\d? ?[ap]m\b"
+    r"|一(?![块元毛角分十百千万亿半倍成天周年]|个?[月星]|美|欧|点[一二三四五六七八九])"
+)
+"""Times of day, and the 一 that only means "a"."""
+_STAMP = re.compile(r"(?m)^- \d{4}-\d\d-\d\d(?: \d\d:\d\d)?")
+"""Of a line in a memory."""
+_TIME_OF_DAY = re.compile(
+    r"\d\d?:\d\d(?::00)?"
+    r"|\d{4}-\d\d-\d\d[T ](?!00:00|23:59)\d\d:\d\d(?::00)?(?:[-+](?!00)[\d:]+)?"
+)
+"""With a date, it is not the day's start or end, which in UTC may be any hour."""
 _OF_THE_DAY = re.compile(
     r"noon|night|morning|evening|\bnow\b|breakfast|lunch|dinner|hour|minute|[点时早晚午]|现在|马上|分钟"
 )
@@ -92,7 +112,7 @@ class ValueCheck(Toolset):
         if sources.has_pictures:
             return
         for value in _with_lists_split(call.arguments, tool):
-            guessed = not tool.read_only and _is_guessed(value, tool, context)
+            guessed = not tool.read_only and _is_guessed(value, tool, sources, context)
             guessed = guessed or (context.profile.small and _is_stock_name(value, tool, context))
             if guessed or _is_invented(value, sources, context):
                 facts = {"value": clip(value.text, 200), "parameter": value.parameter}
@@ -120,22 +140,61 @@ def _with_lists_split(arguments: Json, tool: Tool) -> Iterator[Value]:
             yield value
 
 
-def _is_guessed(value: Value, tool: Tool, context: Context[Any]) -> bool:
+def _is_guessed(value: Value, tool: Tool, sources: Sources, context: Context[Any]) -> bool:
     """Whether it is a time or a sum of money with nothing to go on, or only names what it is."""
     if vague := _VAGUE.fullmatch(fold(value.text)):  # but "New address" is a fine subject of a mail
         return vague[1] in fold(value.description or tool.description)
-    is_time = re.fullmatch(r"\d\d?:\d\d(?::00)?", value.text)
+    is_time = _TIME_OF_DAY.fullmatch(value.text)
     if not (is_time or _is_money(value, tool)):
         return False
-    told = _told(context)
-    everything = fold("\n".join([context.instructions, *(each.content for each in told)]))
-    asked = (each for each in told if each.call is None or each.call.name == ASK_USER)
-    said = DATE.sub(" ", _NO_QUANTITY.sub(" ", fold("\n".join(each.content for each in asked))))
-    if _NUMERAL.search(said):  # from what the user said, anything may be worked out
-        return False
+    now, earlier, shown = _grounds(sources, context)
     if is_time:
-        return not (_OF_THE_DAY.search(said) or re.search(r"\d(?::\d| ?[ap]m| ?点)", everything))
-    return not _follows_from(abs(Decimal(value.text)), _NO_QUANTITY.sub(" ", everything))
+        said = _quantities(f"{now}\n{earlier}")
+        given = re.search(r"\d(?::\d| ?[ap]m| ?点)", "\n".join(shown))
+        return not (given or _NUMERAL.search(said) or _OF_THE_DAY.search(said))
+    now, earlier = (_NO_SUM.sub(" ", _quantities(each)) for each in (now, earlier))
+    # Anything may be worked out from this turn's quantities, and code cannot read those in words.
+    if _NUMERAL.search(now + re.sub(r"\d(?![kw]\b)", "", earlier)):
+        return False
+    amount = abs(Decimal(value.text))
+    source = sources.find(f"{amount.normalize():f}", in_prompt=False)
+    if source and source.origin == "user" and amount >= 100:  # however long ago
+        return False
+    return not _follows_from(amount, [earlier, *(_NO_QUANTITY.sub(" ", each) for each in shown)])
+
+
+def _grounds(sources: Sources, context: Context[Any]) -> tuple[str, str, list[str]]:
+    """What the user said in this turn, what they said before, and the other texts of late, folded.
+
+    A sub-agent's task is a model's words, so the conversation that it serves stands in for it.
+    """
+    assert context.thread
+    top = state_of(context.thread)
+    inner = [  # the results inside sub-agents and blocks of code
+        Message("tool", event.output, call=event.call)
+        for event in context.thread.log[-100:]
+        if isinstance(event, CallFinished) and event.thread_id != top.id and event.outcome == "ok"
+    ]
+    start = max(len(top.messages) - 20, 0)
+    now = [top.turn.task.content] if top.turn.task else []
+    earlier, shown = [_STAMP.sub("", each) for each in sources.recalled], [context.instructions]
+    for place, each in enumerate([*top.messages[start:], *inner], start):
+        is_earlier = place < top.turn.position
+        shown += (file.text or "" for file in each.files)
+        if each.failed or each.kind in ("memory", "correction"):
+            continue
+        if each.role == "assistant":  # the user may have agreed to the sum that it proposed
+            shown += [each.content] * (is_earlier and not each.calls)
+        elif each.call is None or each.call.name == ASK_USER:
+            (earlier if is_earlier else now).append(each.content)
+            shown += map(str, each.call.arguments.values() if each.call else ())
+        elif each.content not in map(str, each.call.arguments.values()):  # as `calculate("50")`
+            shown.append(each.content)
+    return fold("\n".join(now)), fold("\n".join(earlier)), list(map(fold, shown))
+
+
+def _quantities(said: str) -> str:
+    return DATE.sub(" ", _NO_QUANTITY.sub(" ", said))
 
 
 def _is_stock_name(value: Value, tool: Tool, context: Context[Any]) -> bool:
@@ -170,15 +229,18 @@ def _is_money(value: Value, tool: Tool) -> bool:
     return required and value.text != "1" and _MOVES_MONEY.match(tool.description) is not None
 
 
-def _follows_from(amount: Decimal, text: str) -> bool:
-    """Whether an amount is in a text, in cents too, or is one step of arithmetic away."""
-    found = re.findall(r"\d{1,12}(?:\.\d{1,6})?", re.sub(r"(?<=\d),(?=\d{3})", "", text))
-    numbers = set(map(Decimal, found))
+def _follows_from(amount: Decimal, texts: list[str]) -> bool:
+    """Whether an amount is in the texts, in cents too, is a total, or is one step away."""
+    plain = (re.sub(r"(?<=\d),(?=\d{3})", "", text) for text in texts)
+    lists = [list(map(Decimal, re.findall(r"\d{1,12}(?:\.\d{1,6})?", text))) for text in plain]
+    numbers = {number for each in lists for number in each}
     if len(numbers) > _MOST_OPERANDS or (numbers and len(amount.normalize().as_tuple().digits) > 2):
         return True  # guesses are round, so this was worked out somehow
     steps = ((a, a * 100, a / 100, a + b, a * b, a * b / 100) for a in numbers for b in numbers)
     differences = (a - b for a, b in permutations(numbers, 2))
-    return any(amount in step for step in steps) or amount in differences
+    # In a table with `n` numbers to a row, every nth is of one column.
+    totals = (sum(x[i::n]) for x in lists for n in range(1, 7) for i in range(min(n, len(x))))
+    return any(amount in step for step in steps) or amount in differences or amount in totals
 
 
 def _is_invented(value: Value, sources: Sources, context: Context[Any]) -> bool:
@@ -194,6 +256,8 @@ def _is_invented(value: Value, sources: Sources, context: Context[Any]) -> bool:
         return not sources.find_word(next(filter(str.isdigit, words_of(folded))))
     elif _is_id(value, context):
         is_known = _id_is_known
+    elif value.identifies and _LABELLED.fullmatch(folded):
+        return not (sources.has_codes_of(text) or sources.find(text))
     else:
         return False
     return _is_only_an_example(value, sources) or not is_known(text, sources)

@@ -181,10 +181,10 @@ class Briefing:
 
 
 def _own_words(entry: Entry, line: str) -> int:
-    """How much of the line the model wrote: all of an answer, and a call up to its result."""
-    if entry.role == "tool":
-        return len(line.partition(" → ")[0])
-    return len(line) if entry.role == "assistant" else 0
+    """How much of the line a model wrote: a call that ran up to its result, or else all of it."""
+    if entry.role == "tool" and not (entry.result or "").startswith(("(skipped)", "(denied)")):
+        return len(re.split(r"(?<=[)\]]) → ", line)[0])
+    return len(line) if entry.role in ("assistant", "task", "tool") else 0
 
 
 def _cost(when: str, said: str) -> int:

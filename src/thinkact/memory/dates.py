@@ -8,7 +8,14 @@ from datetime import date, datetime, time, timedelta
 
 Span = tuple[float, float]
 
-_DAYS_AGO = {"day before yesterday": 2, "前天": 2, "yesterday": 1, "last night": 1, "昨": 1}
+_DAYS_AGO = {
+    "大前天": 3,
+    "day before yesterday": 2,
+    "前天": 2,
+    "yesterday": 1,
+    "last night": 1,
+    "昨": 1,
+}
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = (
     "(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -54,9 +61,10 @@ def _days_named(query: str, today: date) -> tuple[date, int] | None:
     for word, ago in _DAYS_AGO.items():
         if word in query:
             return today - timedelta(ago), 1
-    if re.search("last week|上个?(周|星期)", query):
-        return today - timedelta(today.weekday() + 7), 7
-    if re.search("last month|上个?月", query):
+    if found := re.search("last week|(上)?上个?(?:周|星期|礼拜)", query):
+        return today - timedelta(today.weekday() + (14 if found[1] else 7)), 7
+    if found := re.search("last month|(上)?上个?月", query):
         end = today - timedelta(today.day)
+        end -= timedelta(end.day if found[1] else 0)
         return end.replace(day=1), end.day
     return None

@@ -11,7 +11,7 @@ from typing import Any
 
 from thinkact.core.errors import ToolError
 from thinkact.core.events import Noted
-from thinkact.core.shapes import addresses_in
+from thinkact.core.shapes import addresses_in, codes_in
 from thinkact.core.sources import OWN_WORDS, sources_of
 from thinkact.core.terms import terms_of
 from thinkact.core.wording import say
@@ -75,10 +75,11 @@ class MemoryToolset(Toolset):
         """
         if not 0 < len(fact.strip()) <= MESSAGE_CHARACTERS:
             raise ToolError(say(context.language, "memory.no_fact"))
-        if context.thread and (addresses := addresses_in(fact)):
-            # A fact is a source for later calls, so it must not vouch for an invented address.
+        if context.thread and ((addresses := addresses_in(fact)) or any(codes_in(fact))):
+            # A fact is a source for later calls, so it must not vouch for an invented value.
             sources = await sources_of(context.thread)
-            if not (sources.has_pictures or all(map(sources.find_address, addresses))):
+            known = all(map(sources.find_address, addresses)) and sources.has_codes_of(fact)
+            if not (known or sources.has_pictures):
                 raise ToolError(say(context.language, "memory.not_own"))
         return await asyncio.to_thread(self._remember, storable(fact).strip(), replaces, context)
 

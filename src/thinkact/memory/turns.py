@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from thinkact.core import events as ev
 from thinkact.core.messages import Call
 from thinkact.core.past import at_hand
-from thinkact.core.protocol import ASK_USER
+from thinkact.core.protocol import ASK_USER, RUN_PYTHON
+from thinkact.core.sources import OWN_WORDS
 from thinkact.core.thread import Thread, state_of
 from thinkact.core.wording import clip
 from thinkact.memory.store import Entry, make_id, storable
@@ -77,6 +78,10 @@ def _is_marked(event: ev.StoredEvent) -> bool:
     return isinstance(event, ev.CallFinished | ev.Noted) and event.untrusted
 
 
+def _is_worked_out(event: ev.CallFinished) -> bool:
+    return OWN_WORDS in (event.notes or {})
+
+
 def _turns_in(
     events: Sequence[ev.StoredEvent], thread_id: str, *, marked: bool, inner: bool
 ) -> list[RememberedTurn]:
@@ -85,6 +90,7 @@ def _turns_in(
     # What a provider has refused would be refused again wherever it was recalled.
     refused = [e for e in events if isinstance(e, ev.Withheld) and e.part == "text"]
     refused_calls = {call_id for event in refused for call_id in event.calls}
+    nesting = {event.thread_id.rpartition("/")[2] for event in events}  # the calls of sub-agents
 
     def keep(
         time: float, role: str, content: str, tool: str | None = None, result: str | None = None
@@ -132,6 +138,9 @@ def _turns_in(
                 outcome = "" if event.outcome == "ok" else f"({event.outcome}) "
                 result = outcome + result_summary(event.output)
                 keep(event.time, "tool", call_summary(call), storable(call.name), result)
+                if call.id in nesting or call.name == RUN_PYTHON or _is_worked_out(event):
+                    # A model chose this result, so it must vouch for no value when it is recalled.
+                    turns[-1].entries[-1] = replace(turns[-1].entries[-1], role="assistant")
     return turns
 
 
