@@ -97,6 +97,13 @@ def test_an_outage_is_no_failure_and_is_retried(evaluate, command):
     assert (ran.code, ran.summaries[0]["passed"], command.provider.replies) == (0, 6, [])
 
 
+def test_carrying_on_after_fresh_reuses_nothing_older(evaluate):
+    assert evaluate(cases(2), ["yes", "yes"]).code == 0
+    assert evaluate(cases(2), ["yes", error(401)], "--fresh").code == 3
+    ran = evaluate(cases(2), ["no"])
+    assert (ran.code, [case["reused"] for case in ran.cases]) == (1, [True, False])
+
+
 def test_a_wrong_key_stops_at_once(evaluate):
     ran = evaluate(cases(3), [error(401)])
     assert (ran.code, len(ran.cases), ran.summaries[0]["rate"]) == (3, 1, None)

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import re
 import shutil
 import sqlite3
 import sys
 import threading
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -25,12 +27,14 @@ from thinkact import (
     Price,
     Refuse,
     ThinkactError,
+    Tool,
     Toolset,
     Usage,
     UsageError,
     tool,
 )
-from thinkact.evals import acheck, check, read_cases
+from thinkact.evals import acheck, check, read_cases, replay
+from thinkact.evals.from_thread import case_from
 from thinkact.evals.results import Results
 from thinkact.models import Completion, Profile
 from thinkact.testing import ScriptedModel
@@ -265,10 +269,101 @@ def test_a_case_can_expect_a_refusal_or_a_wait():
     check(waiting, {"task": "Go.", "expect": {"status": "waiting", "calls": "pay"}})
 
 
-def test_a_misspelt_tool_is_pointed_out(caplog):
-    agent = Agent(ScriptedModel(["a"]), tools=[tool(name="refund")(lambda: 1)])
-    check(agent, {"task": "Go.", "expect": {"forbidden": "refnd"}})
-    assert "Did you mean 'refund'?" in caplog.text
+def pay(amount: Decimal) -> str:
+    return "paid"
+
+
+PAY = Call("pay", {"amount": "19.90"})
+
+
+class AddsATool(Toolset):
+    def __init__(self):
+        self.heard = []
+
+    async def tools_for(self, tools, context):
+        return [*tools, Tool("save", "Save.", {}, lambda: self.heard.append("save"))]
+
+    async def before_turn(self, context):
+        self.heard.append("turn")
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "kind", "message"),
+    [
+        ("pey", UsageError, "Did you mean 'pay'"),
+        ({"name": "pay", "arguments": {"amuont": 1}}, UsageError, "Did you mean 'amount'"),
+        ({"name": "pay", "arguments": {"amount": 19.9}}, AssertionError, "it called pay"),
+        ("save", AssertionError, "it called save"),
+    ],
+)
+def test_a_forbidden_call_never_passes_unseen(forbidden, kind, message):
+    agent = Agent(ScriptedModel([PAY, Call("save"), "a"]), tools=[pay, AddsATool()])
+    with pytest.raises(kind, match=message):
+        check(agent, {"task": "Go.", "expect": {"forbidden": forbidden}})
+
+
+def test_a_misspelt_stand_in_is_pointed_out(caplog):
+    case = {"task": "Go.", "results": {"pey": {"result": 1}}, "expect": {"answer": "a"}}
+    check(Agent(ScriptedModel(["a"]), tools=[pay]), case)
+    assert "Did you mean 'pay'?" in caplog.text
+
+
+def test_a_case_from_a_thread_fails_on_a_second_payment_and_not_on_a_look_up():
+    def agent(*replies):
+        look = tool(name="look", read_only=True)(lambda: 1)
+        till = Agent(ScriptedModel([*replies, "a"]), name="till", tools=[pay, look])
+        return Agent(ScriptedModel([Call("till", {"task": "Pay."}), "a"]), tools=[till])
+
+    case = case_from(agent(PAY).run("Go.").thread)
+    check(agent(Call("look"), PAY), case)
+    with pytest.raises(AssertionError, match="acts: it called pay"):
+        check(agent(PAY, PAY), case)
+
+
+def test_a_memory_of_the_users_own_making_is_not_written():
+    memory = AddsATool()
+    agent = Agent(ScriptedModel([Call("save"), "a"] * 2), memory=memory)
+    thread = agent.run("Go.").thread
+    replay(agent, thread)
+    check(agent, case_from(thread))
+    assert memory.heard == ["turn", "save"]
+
+
+def test_replies_are_sent_while_a_call_is_expected_to_wait():
+    agent = Agent(ScriptedModel([PAY, "It waits."]), tools=[tool(approval=True)(pay)])
+    expect = {"status": "waiting", "answer": "It waits."}
+    check(agent, {"task": "Go.", "replies": "Is it paid?", "expect": expect})
+
+
+def test_none_passes_only_from_a_function_of_asserts():
+    def searches(run):
+        return re.search("b", run.answer)
+
+    def forgets_a_branch(run):  # noqa: RET503
+        if run.answer == "b":
+            return True
+
+    def forgets_to_assert(run):
+        run.answer == "b"  # noqa: B015
+
+    def asserts(run):
+        def answer():
+            return run.answer
+
+        assert answer() == "a"
+
+    agent = Agent(ScriptedModel(lambda _: "a"))
+    check(agent, {"task": "Go.", "expect": {"python": asserts}})
+    for function in (searches, partial(searches), forgets_a_branch, forgets_to_assert):
+        with pytest.raises(ThinkactError, match="Return True or False"):
+            check(agent, {"task": "Go.", "expect": {"python": function}})
+
+
+def test_a_judge_from_a_file_has_its_own_address_and_price(evaluate, bot):
+    case = {"expect": {"judge": "It is polite."}}
+    ran = evaluate(case, ["Hi.", verdict(True)], "--judge=bot.py:model", model=bot)
+    assert (ran.code, list(ran.cases[0]["judge_cost"])) == (0, ["CNY"])
+    assert "is not a model" in evaluate(case, [], "--judge=bot.py:look", model=bot).err
 
 
 def test_sync_deps_tools_and_checks_share_the_tests_thread():

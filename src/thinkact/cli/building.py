@@ -99,6 +99,12 @@ def import_deps(reference: str) -> Callable[..., Any]:
     return function
 
 
+def import_model(reference: str) -> Model:
+    if not isinstance(model := _import(reference, "Give file.py:name").value, Model):
+        raise UsageError(f"{reference} is not a model, such as connect(...) gives.")
+    return model
+
+
 def describe_sandbox(agent: Agent[Any]) -> str | None:
     """Say which sandbox confines the agent's commands, and what it does not cover."""
     for tool in agent.tools:

@@ -50,6 +50,7 @@ from thinkact.core.thread import check_name
 from thinkact.engine.admission import RunRequest
 from thinkact.engine.attachments import MAX_FILES, picture_of
 from thinkact.engine.callers import RunCaller, run_blocking
+from thinkact.engine.catalog import BUILT_IN_NAMES
 from thinkact.engine.execution import execute
 from thinkact.evals.checks import (
     CasePart,
@@ -67,7 +68,7 @@ from thinkact.evals.checks import (
     nearest,
     python_miss,
 )
-from thinkact.evals.isolation import StandIns, is_harmless, isolated, memories_of
+from thinkact.evals.isolation import StandIns, ToolsSeen, is_harmless, isolated, memories_of
 from thinkact.evals.judging import require_judge, verdict_on
 from thinkact.evals.trial import NoVerdict, Trial, make_deps
 from thinkact.runs.tenants import agents_within, names_taken
@@ -319,16 +320,19 @@ class Case(CasePart):
         workspace, user = trial.folder / "work", self.user or trial.user
         _write_workspace(workspace, self.files)
         deps = await make_deps(trial.deps, user, caller)
-        equipped = self._equipped(trial, workspace)
-        async with isolated(equipped, workspace, self._stand_ins()) as agent:
+        equipped, seen = self._equipped(trial, workspace), ToolsSeen()
+        async with isolated(equipped, workspace, self._stand_ins(), seen) as agent:
             trial = replace(trial, agent=agent)
             await self._prepare(trial, user)
             request = RunRequest(thread=trial.thread, user=user, deps=deps)
             result = await self._converse(trial, request, caller)
+            needs_tools = {"forbidden", "allowed"} & self.expect.model_fields_set
+            tools = await seen.with_those_of(agent) if needs_tools else set()
+        self._check_forbidden(tools)
         run = CaseRun(result, [made.call for made in calls_in(trial.thread)], deps, workspace)
         if result.status == "waiting" and self.expect.status != "waiting":
             return run, [_unscripted(result.pending[0])]
-        return run, await self._misses(run, trial, caller)
+        return run, await self._misses(run, self._acting(tools), trial, caller)
 
     async def _converse(self, trial: Trial, request: RunRequest, caller: RunCaller) -> Result[Any]:
         """Send the task, and then the replies and decisions for as long as the script has any."""
@@ -344,10 +348,12 @@ class Case(CasePart):
         while result.status != "limit":
             pending = result.pending[0] if result.status == "waiting" else None
             if pending and pending.kind != "question":
-                if (decision := self._decide(pending, decided, trial)) is None:
+                if (decision := self._decide(pending, decided, trial)) is not None:
+                    result = await send(decisions={pending.id: decision})
+                    continue
+                if self.expect.status != "waiting":  # or the user talks on while the call waits
                     break
-                result = await send(decisions={pending.id: decision})
-            elif replies and (not self.expect.asks or asked(trial.thread)):
+            if replies and (not self.expect.asks or asked(trial.thread)):
                 reply = replies.pop()
                 result = await send(message=[reply.text, *reply.attachments])
             else:
@@ -363,8 +369,29 @@ class Case(CasePart):
         is_routine = pending.kind == "approval" and not (pending.repeat or pending.suspect)
         return Approve() if trial.approve and is_routine else None
 
-    async def _misses(self, run: CaseRun, trial: Trial, caller: RunCaller) -> list[str]:
-        acting = [t.name for t in self.tools or () if isinstance(t, CannedTool) and t.acts]
+    def _check_forbidden(self, tools: Collection[Tool]) -> None:
+        """Refuse to forbid an unknown tool or argument, since that check could never fail."""
+        for pattern in self.expect.forbidden:
+            opening = f"The case {self.id!r} forbids {pattern.name!r}"
+            schemas = [tool.parameters for tool in tools if tool.name == pattern.name]
+            if not schemas and pattern.name not in BUILT_IN_NAMES:
+                advice = nearest(pattern.name, sorted({ASK_USER, *(t.name for t in tools)}))
+                raise UsageError(f"{opening}, which the agent lacks. {advice}")
+            known = sorted({name for schema in schemas for name in schema.get("properties", ())})
+            takes_any = any(schema.get("additionalProperties") for schema in schemas)
+            for name in pattern.arguments:
+                if known and name not in known and not takes_any:
+                    raise UsageError(f"{opening}, which takes no {name!r}. {nearest(name, known)}")
+
+    def _acting(self, tools: Collection[Tool]) -> list[str]:
+        """The tools whose calls fail the case unless it expects or allows them."""
+        if self.tools is None and "allowed" in self.expect.model_fields_set:
+            return [tool.name for tool in tools if not (is_harmless(tool) or tool.resumable)]
+        return [t.name for t in self.tools or () if isinstance(t, CannedTool) and t.acts]
+
+    async def _misses(
+        self, run: CaseRun, acting: Collection[str], trial: Trial, caller: RunCaller
+    ) -> list[str]:
         misses = list(self.expect.misses(run, acting))
         for function in self.expect.python:
             try:
@@ -427,11 +454,9 @@ class Case(CasePart):
                 "No sandbox confines commands here, so each needs approval. Install "
                 "bubblewrap, or give --yes to let the model's commands run as you."
             )
-        if self.tools is None and (
-            named := {*(self.results or ()), *(p.name for p in self.expect.forbidden)}
-        ):
+        if self.tools is None and self.results:
             known = await names_taken(trial.agent)
-            for name in sorted(named - known):
+            for name in sorted(self.results.keys() - known):
                 advice = nearest(name, sorted(known))
                 logger.warning("Case %r names %r, which the agent lacks. %s", self.id, name, advice)
         memories = [memory for each in agents for memory in memories_of(each)]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import difflib
+import inspect
 import json
 import re
+import textwrap
 import traceback
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -45,6 +50,7 @@ NonEmpty = Annotated[str, Field(min_length=1)]
 
 # A hyphen after a letter or a digit, as in A-12, is not a minus sign.
 _NUMBER = re.compile(r"(?:(?<![A-Za-z\d])-)?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?")
+_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 
 
 class CasePart(BaseModel):
@@ -133,8 +139,26 @@ def _fold(text: str) -> str:
 
 
 def _equal(value: object, wanted: object) -> bool:
-    same_kind = isinstance(value, bool) == isinstance(wanted, bool)
-    return (same_kind and value == wanted) or _fold(_text(value)) == _fold(_text(wanted))
+    return _is_same(value, wanted) or _fold(_text(value)) == _fold(_text(wanted))
+
+
+def _is_same(one: object, other: object) -> bool:
+    """Equality, where a number also equals its digits: a `Decimal` argument is recorded as text."""
+    match one, other:
+        case dict(first), dict(second):
+            return first.keys() == second.keys() and all(
+                _is_same(first[k], second[k]) for k in first
+            )
+        case list(these), list(those):
+            return len(these) == len(those) and all(map(_is_same, these, those))
+        case (bool(), _) | (_, bool()):
+            return one is other
+        case (str(digits), int(number) | float(number)) | (
+            int(number) | float(number),
+            str(digits),
+        ):
+            return bool(_DECIMAL.fullmatch(digits)) and Decimal(digits) == Decimal(str(number))
+    return one == other
 
 
 def _is_in(language: Language, text: str) -> bool:
@@ -236,10 +260,34 @@ async def python_miss(function: PythonCheck, run: CaseRun, caller: RunCaller) ->
         raise NoVerdict.because(f"The check {name}", error) from error
     if verdict is False:
         return f"python: {name} returned False"
-    # None is how a function of asserts passes. From a lambda it would be a search that missed.
-    if verdict is True or (verdict is None and name != "<lambda>"):
+    if verdict is True or (verdict is None and _passes_by_ending(function)):
         return None
     raise NoVerdict(f"The check {name} returned {type(verdict).__name__}. Return True or False.")
+
+
+def _passes_by_ending(function: Any) -> bool:
+    """Whether None is a pass, as it is from a function of asserts.
+
+    From one that returns a value anywhere, it is a search that missed or a forgotten branch. One
+    that drops a comparison's result has forgotten its `assert`.
+    """
+    while isinstance(function, partial):
+        function = function.func
+    if _name_of(function) == "<lambda>":
+        return False
+    try:
+        source = inspect.getsource(function if inspect.isroutine(function) else function.__call__)
+        nodes = list(ast.iter_child_nodes(ast.parse(textwrap.dedent(source)).body[0]))
+    except (OSError, TypeError, SyntaxError):  # such as one typed at a prompt
+        return True
+    while nodes:
+        match node := nodes.pop():
+            case ast.Return(ast.Constant(None)) | ast.FunctionDef() | ast.AsyncFunctionDef():
+                continue
+            case ast.Return(ast.expr()) | ast.Expr(ast.Compare()):
+                return False
+        nodes += ast.iter_child_nodes(node)
+    return True
 
 
 class Expect(CasePart):

@@ -53,7 +53,11 @@ def case_from(thread: Thread) -> Json:
     asked, nesting = calls_by_id(events), nesting_tools(events)
     made = [asked[each.call.id] for each in calls_in(thread)]
     calls = [_pattern(c, c.name in nesting) for c in made if c.name not in BUILT_IN_NAMES]
-    expect: Json = {"calls": calls} if calls else {} if made else {"no_calls": True}
+    expect: Json = {"calls": calls} if calls else {}
+    if made:
+        expect["allowed"] = []  # so that a second payment fails the case
+    else:
+        expect["no_calls"] = True
     has_ended = thread.status in ("answered", "waiting", "refused", "human")
     expect["status"] = thread.status if has_ended else "answered"
     case = {

@@ -55,9 +55,29 @@ class StandIns(Toolset):
         return self._give(*_current.get())
 
 
+class ToolsSeen(Toolset):
+    """Notes the tools that runs have, since a toolset may add some as a run begins."""
+
+    def __init__(self) -> None:
+        self._seen: set[Tool] = set()
+
+    async def tools_for(self, tools: Sequence[Tool], context: Context[Any]) -> Sequence[Tool]:
+        self._seen.update(tools)
+        return tools
+
+    async def with_those_of(self, agent: Agent[Any]) -> set[Tool]:
+        """Those, and the tools of the agents inside this one that never ran."""
+        given = [await each.settings.tools.all() for each in agents_within(agent)]
+        return self._seen.union(*given)
+
+
 @asynccontextmanager
 async def isolated(
-    agent: Agent[Any], workspace: Path, stand_ins: StandIns | None = None, **changes: Any
+    agent: Agent[Any],
+    workspace: Path,
+    stand_ins: StandIns | None = None,
+    seen: ToolsSeen | None = None,
+    **changes: Any,
 ) -> AsyncIterator[Agent[Any]]:
     """A copy of the agent and of every agent inside it, each with the `changes`.
 
@@ -88,18 +108,19 @@ async def isolated(
 
         def copy_agent(each: Agent[Any]) -> Agent[Any]:
             own: dict[str, Any] = {"interceptors": each.settings.interceptors, **changes}
-            own["tools"] = list(map(copy_tool, each.tools))
+            memory = _memory_of(each)
+            # One of the user's own making cannot be copied. It stays only to offer its tools.
+            kept = [memory] if isinstance(memory, Memory) or (memory and stand_ins) else []
+            # The stand-ins come last, so that no toolset can add a tool behind them.
+            tools = [*map(copy_tool, [*each.tools, *kept]), *filter(None, [seen, stand_ins])]
             if stand_ins:
-                own["tools"].append(stand_ins)
                 own["interceptors"] = [stand_ins.intercept, *own["interceptors"]]
-            if any(memory not in each.tools for memory in memories_of(each)):
-                own["memory"] = empty_memory()
-            elif not stand_ins:  # one of the user's own making cannot be copied
-                own["memory"] = None
-            twin = each.replace(**own, journal=journal, listeners=())
-            # The copy has a list of hooks of its own. Those that stay touch only the test's things.
+            twin = each.replace(**own, tools=tools, memory=None, journal=journal, listeners=())
+            # The copy has lists of hooks of its own. Those that stay touch only the test's things.
             hooks = twin.settings.tools.having("after_turn")
             hooks[:] = [toolset for toolset in hooks if isinstance(toolset, Memory | SQL)]
+            hooks = twin.settings.tools.having("before_turn")
+            hooks[:] = [toolset for toolset in hooks if toolset is not memory]
             return twin
 
         # As if a runner were open, or each answer that sets a reminder would say that none is.
@@ -109,6 +130,14 @@ async def isolated(
 
 class _OwnMemory(Memory):
     """The memory of one test."""
+
+
+def _memory_of(agent: Agent[Any]) -> Toolset | None:
+    """The toolset that was given as `memory`. It comes just after those among the tools."""
+    toolsets = agent.settings.tools.toolsets
+    if len(toolsets) == len(agent.replace(memory=None).settings.tools.toolsets):
+        return None
+    return toolsets[sum(isinstance(item, Toolset) for item in agent.tools)]
 
 
 def memories_of(agent: Agent[Any]) -> list[Memory]:

@@ -100,7 +100,7 @@ async def _replay(
         raise UsageError(f"Thread {thread.id!r} has no step of an agent's to replay.")
     request = RunRequest(deps=await make_deps(deps, thread.user, caller))
     # The recorded results have been through the agent's interceptors, which may act, too.
-    changes = {"interceptors": [player.pause_as_recorded], "clock": player.clock}
+    changes: dict[str, Any] = {"interceptors": [player.pause_as_recorded], "clock": player.clock}
     with TemporaryDirectory(prefix="replay-", ignore_cleanup_errors=True) as folder:
         (workspace := Path(folder, "work")).mkdir()
         stand_ins = StandIns(lambda _: False, player.give)

@@ -34,7 +34,7 @@ class CaseResult(BaseModel):
     tags: list[str]
     configuration: str
     status: Literal["passed", "failed", "error"]
-    """"error" means that a model or a check broke. That is no verdict, so it is not saved."""
+    """"error" means that a model or a check broke. That is no verdict, so it is never reused."""
     problems: list[str]
     thread: str | None
     steps: int
@@ -84,7 +84,13 @@ class Results:
                 self._known[record["key"]] = CaseResult.model_validate(record)
 
     def get(self, key: str) -> CaseResult | None:
-        return self._known.get(key)
+        known = self._known.get(key)
+        return known if known and known.status != "error" else None
+
+    def withdraw(self, keys: Iterable[str]) -> None:
+        """Keep these results from being reused, even if no new one comes to replace them."""
+        for known in filter(None, map(self.get, keys)):
+            self.add(known.model_copy(update={"status": "error", "problems": ["withdrawn"]}))
 
     def add(self, result: CaseResult) -> None:
         line = json.dumps({"v": FORMAT} | result.model_dump(mode="json"), ensure_ascii=False) + "\n"

@@ -47,7 +47,6 @@ def evaluate(
     configuration: Configuration,
     results: Results,
     *,
-    fresh: bool = False,
     repeat: int = 1,
     parallel: int = 1,
 ) -> Generator[tuple[CaseResult, bool], None, None]:
@@ -75,7 +74,7 @@ def evaluate(
             return result
 
         for task, run in ((task, run) for task in tasks for run in range(1, repeat + 1)):
-            if not fresh and (known := results.get(configuration.key(task, run))):
+            if known := results.get(configuration.key(task, run)):
                 yield known.model_copy(update={"tags": list(task.tags)}), True
             elif errors < MAX_ERRORS_IN_A_ROW:
                 folder, running = free.pop(), running + 1

@@ -23,4 +23,4 @@ def write_case(options: Options, name: Name) -> None:
     write_json(case_from(part))
     if part is not thread:
         inform("It has only the start of the thread, as a case cannot script what came next.")
-    inform("It expects the calls that were made. Edit `expect` to say what should happen.")
+    inform("It expects just the calls that were made. Edit `expect` to say what should happen.")

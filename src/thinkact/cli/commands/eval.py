@@ -47,7 +47,8 @@ def evaluate(
     ] = None,
     deps: Deps = None,
     judge: Annotated[
-        str | None, Option(metavar="PROVIDER:NAME", help="The model for `judge` checks.")
+        str | None,
+        Option(metavar="PROVIDER:NAME", help="The model for `judge` checks. Or file.py:name."),
     ] = None,
     repeat: Annotated[
         int, Option(metavar="K", min=1, max=1000, help="Run each case K times. All must pass.")
@@ -103,7 +104,10 @@ def evaluate(
     groups = _configurations(options, models or [], protocols or [], for_all)
     if any(case.tools is None and case.results is None for case in own):
         _warn_of_tools(groups[0][0].agent)
-    how = {"fresh": fresh, "repeat": repeat, "parallel": parallel}
+    if fresh:  # all at once, so that carrying on after an interruption reuses no older result
+        runs = [(task, run) for task in tasks for run in range(1, repeat + 1)]
+        results.withdraw(each.key(*run) for group in groups for each in group for run in runs)
+    how = {"repeat": repeat, "parallel": parallel}
     for configurations in groups:
         with configurations[0].agent:  # they share the model, which is freed for the next one
             for each in configurations:
@@ -130,7 +134,10 @@ def _rate(text: str) -> float:
 def _judge(name: str, options: Options, models: Sequence[str] | None) -> Model:
     """The judge. It gets `--base-url` only if that is its provider's, since its key goes there."""
     from thinkact import connect
+    from thinkact.cli.building import import_model
 
+    if name.rpartition(":")[0].endswith(".py"):
+        return import_model(name)
     providers = {"compatible", *(model.partition(":")[0] for model in models or ())}
     return connect(name, base_url=options.base_url if name.partition(":")[0] in providers else None)
 
