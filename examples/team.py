@@ -21,7 +21,7 @@ coordinator = researcher.replace(
     ask_user=False,
 )
 
-for event in coordinator.stream("Describe the Trail headphones in one Chinese sentence."):
+for event in coordinator.stream("Find out about the Trail headphones, and tell me in Chinese."):
     indent = "    " * event.thread_id.count("/")
     if event.type == "call_started":
         print(f"{indent}{event.call}")

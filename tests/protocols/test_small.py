@@ -187,7 +187,8 @@ def test_a_tool_may_be_misnamed_once_and_the_model_is_then_told_the_names():
     assert possible(request_after(), misnamed)
     assert not possible(request_after(), f"{WANTS}\nAction: locate\n")
     corrected = request_after(misnamed)
-    assert "weather, locate" in corrected.messages[-1].content
+    assert "The tool for that is weather." in corrected.messages[-1].content
+    assert "weather, locate" in request_after(f"{WANTS}\nAction: forecast\n").messages[-1].content
     instead = "Thought: Instead I can look.\nNext: use a tool."
     assert possible(corrected, instead + OSLO)
     assert not possible(corrected, f"{instead}\nAction: get_weather\n")

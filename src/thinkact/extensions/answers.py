@@ -77,6 +77,9 @@ _CLAIM = re.compile(
     r"|(?:我已经?|已经?(?=成功|[为帮][您你]))(?:成功|[为帮][您你])*+"
     r"(?:发送|预订|取消|退款|提交|保存|删除|运行|执行|设置|充值|办理|转账|付款|支付|[汇打]款|报销)"
 )
+_ASKS_TO_RUN = re.compile(
+    r"\b(?:and|then) (?:run|compile|execute)\b|(?:并且?|然后|再)(?:运行|编译|执行)"
+)
 _ASKS_IF_DONE = re.compile(r"\b(?:did|have) you\b|了[吗没]")
 
 _ABOUT_LANGUAGE = re.compile(r"translat|how (?:do you|to) say|pinyin|翻译|译成|怎么说|润色|拼音")
@@ -101,6 +104,9 @@ class AnswerCheck(Toolset):
         claims = _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task)
         if claims and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.claims"))
+        shows = "```" in answer and _ASKS_TO_RUN.search(task) and not re.search("how|怎|如何", task)
+        if shows and not await _has_acted(context.thread):
+            raise AskAgain(say(language, "values.only_shows"))
         if wanted := await _language_missed(prose, task, context.thread, context.instructions):
             raise AskAgain(say(wanted, "values.language"))
 

@@ -39,6 +39,7 @@ _UNKNOWN = "UNKNOWN}"
 """Ends the arguments at a value that the model does not have. No JSON can end like this."""
 _SENTENCE = r"/([^\n.。]|\.[^\n ]){1,240}[.。]?/"
 _WORD = re.compile(r"(?!\d{4}-\d\d)[\w-]{2,30}")  # but no date, which is rightly worked out
+_NAME_PART = re.compile("[a-z0-9]+")
 _TRY_AGAIN = re.compile(r"(?i)(?<!not )(?<!n't )(?<!never )(?:try again|retry)|(?<![要勿])[重再]试")
 _PRETENDED = re.compile(r"(?s)```.*?```|\n(Action|Observation):")
 """Its group matches a step that is acted out inside an answer, but not one in a code block."""
@@ -72,7 +73,13 @@ class SmallReader(ReactReader):
             self.end_at(markup.start)
 
     def outcome(self, text: str, completion: Completion) -> tuple[Call, ...] | Answer:
-        outcome = super().outcome(text, completion)
+        try:
+            outcome = super().outcome(text, completion)
+        except UnreadableReply as problem:
+            name = str(problem.details.get("name")) if problem.problem == "unknown_tool" else ""
+            if tool := _meant_by(name, self.brief.tools):
+                raise UnreadableReply("misnamed", name=name, tool=tool.name) from None
+            raise
         if isinstance(outcome, Answer) and any(_PRETENDED.findall("\n" + outcome.text)):
             raise UnreadableReply("pretended")
         return outcome
@@ -142,6 +149,14 @@ class SmallDialect(TextDialect):
         """The unlisted tools that the prompt has not named, which only a slip would call."""
         text = "\n".join([self.system, *(message.content for message in messages)])
         return (tool.name for tool in self.brief.unlisted if tool.name not in text)
+
+
+def _meant_by(name: str, tools: Sequence[ToolSpec]) -> ToolSpec | None:
+    """The first tool whose name and description have all the telling words of a wrong name."""
+    wanted = set(_NAME_PART.findall(name)) - {"use", "call", "get", "tool"}
+    texts = ((tool, f"{tool.name} {tool.description}".lower()) for tool in tools)
+    fitting = (tool for tool, text in texts if wanted.issubset(_NAME_PART.findall(text)))
+    return next(fitting, None) if wanted else None
 
 
 def _after(incoming: Sequence[Message]) -> _After:
@@ -319,7 +334,10 @@ class SmallProtocol(ReactProtocol):
 
     def _words(self, brief: Brief) -> dict[str, str]:
         tables = wording(brief.language)
-        return tables["common"] | tables["react"] | words_in("small")[brief.language]
+        own = words_in("small")[brief.language]
+        # With no examples of replies to go by, it would translate or summarise the date note too.
+        alone = {} if brief.tools else {"answer": own["date_is_no_message"]}
+        return tables["common"] | tables["react"] | own | alone
 
     def _grammars(self, brief: Brief, tools: Sequence[ToolSpec]) -> object:
         return _Grammars(brief, self._words(brief)) if self._constrains(brief) else None
