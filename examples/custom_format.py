@@ -15,7 +15,7 @@ You then get a RESULT. When you know the answer, reply with SAY and the answer."
 
 
 def parse(reply: str) -> Call | Answer | Correction:
-    if use := re.search(r"^USE (\w+) *(\{.*\})", reply, re.MULTILINE):
+    if use := re.search(r"^USE (\w+).*?(\{.*\})", reply, re.MULTILINE):
         return Call(use[1], json.loads(use[2]))
     if say := re.search(r"^SAY\b:?(.+)", reply, re.MULTILINE | re.DOTALL):
         return Answer(say[1])

@@ -222,6 +222,9 @@ def test_after_a_refused_call_the_model_may_look_the_value_up_or_ask():
     assert not possible(request, f"{lacking} use a tool.{ROME}")
     assert not possible(request, f"{lacking} reply to the user.{ANSWER}")
 
+    assert possible(
+        request_after(OSLO, tools=[weather, Strict()]), f"Thought: Only the user knows it.{ASK}"
+    )
     twice = request_after(OSLO, LOCATE, tools=[weather, locate, Strict()])
     assert possible(twice, f"Thought: Only the user knows that value.{ASK}")
     assert not possible(twice, f"{lacking} use a tool.{ROME}")

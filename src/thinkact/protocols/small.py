@@ -152,7 +152,9 @@ class SmallDialect(TextDialect):
 
 
 def _meant_by(name: str, tools: Sequence[ToolSpec]) -> ToolSpec | None:
-    """The first tool whose name and description have all the telling words of a wrong name."""
+    """The tool whose name is inside a wrong one, or else the first that has all of its words."""
+    if named := [tool for tool in tools if tool.name.lower() in name]:
+        return max(named, key=lambda tool: len(tool.name))
     wanted = set(_NAME_PART.findall(name)) - {"use", "call", "get", "tool"}
     texts = ((tool, f"{tool.name} {tool.description}".lower()) for tool in tools)
     fitting = (tool for tool, text in texts if wanted.issubset(_NAME_PART.findall(text)))
@@ -216,9 +218,13 @@ class _Grammars:
     def step(self, after: _After, barred: Collection[str]) -> str:
         """The grammar of the next step. `barred` names the tools that may not be called now."""
         free = [n for n, tool in enumerate(self._tools) if tool.name not in barred]
+        asks = ["ask"] * self._brief.ask_user
+        # After two refusals it would guess with each tool in turn, and with no tool left it cannot
+        # look the value up.
+        if asks and (after == "refusals" or (after == "refusal" and not free)):
+            return f'start: "Thought:" {self._say("refusals")} SENTENCE {GAP} ask\n{self._endings}'
         if not free:
             return self.last if self._brief.tools else f"start: final\n{self._endings}"
-        asks = ["ask"] * self._brief.ask_user
         calls = [f"calls{n}" for n in free]
         gaps = [f"gap{n}" for n in free if asks and _required(self._tools[n])]
         # After a missing value, one other tool may look for it. If that lacks one too, it asks.
@@ -229,8 +235,6 @@ class _Grammars:
         act = _either([*calls, *stray, *([f"{_either(gaps)} {lookup}"] if gaps else [])])
         if after == "task":
             start = f"{self._say('wants')} reason {_either([act, 'answer'])}"
-        elif after == "refusals" and asks:  # or it would guess with each tool in turn
-            start = f"{self._say(after)} SENTENCE {GAP} ask"
         elif after == "note":
             start = f"reason {_either([*asks, act, 'answer', 'final'])}"
         else:
