@@ -188,7 +188,8 @@ def test_a_tool_may_be_misnamed_once_and_the_model_is_then_told_the_names():
     assert not possible(request_after(), f"{WANTS}\nAction: locate\n")
     corrected = request_after(misnamed)
     assert "The tool for that is weather." in corrected.messages[-1].content
-    assert "weather, locate" in request_after(f"{WANTS}\nAction: forecast\n").messages[-1].content
+    for name, told in {"forecast": "are: weather, locate.", "reply_to_user": "just reply"}.items():
+        assert told in request_after(f"{WANTS}\nAction: {name}\n").messages[-1].content
     instead = "Thought: Instead I can look.\nNext: use a tool."
     assert possible(corrected, instead + OSLO)
     assert not possible(corrected, f"{instead}\nAction: get_weather\n")

@@ -40,6 +40,9 @@ _UNKNOWN = "UNKNOWN}"
 _SENTENCE = r"/([^\n.。]|\.[^\n ]){1,240}[.。]?/"
 _WORD = re.compile(r"(?!\d{4}-\d\d)[\w-]{2,30}")  # but no date, which is rightly worked out
 _NAME_PART = re.compile("[a-z0-9]+")
+_SPEAKS = re.compile(
+    r"(?:reply|respond|answer|say|tell|inform|notify|remind)(?:_to)?(?:_the)?(?:_user)?"
+)
 _TRY_AGAIN = re.compile(r"(?i)(?<!not )(?<!n't )(?<!never )(?:try again|retry)|(?<![要勿])[重再]试")
 _PRETENDED = re.compile(r"(?s)```.*?```|\n(Action|Observation):")
 """Its group matches a step that is acted out inside an answer, but not one in a code block."""
@@ -76,10 +79,9 @@ class SmallReader(ReactReader):
         try:
             outcome = super().outcome(text, completion)
         except UnreadableReply as problem:
-            name = str(problem.details.get("name")) if problem.problem == "unknown_tool" else ""
-            if tool := _meant_by(name, self.brief.tools):
-                raise UnreadableReply("misnamed", name=name, tool=tool.name) from None
-            raise
+            if problem.problem != "unknown_tool":
+                raise
+            raise _misnamed(str(problem.details["name"]), self.brief.tools) from None
         if isinstance(outcome, Answer) and any(_PRETENDED.findall("\n" + outcome.text)):
             raise UnreadableReply("pretended")
         return outcome
@@ -149,6 +151,15 @@ class SmallDialect(TextDialect):
         """The unlisted tools that the prompt has not named, which only a slip would call."""
         text = "\n".join([self.system, *(message.content for message in messages)])
         return (tool.name for tool in self.brief.unlisted if tool.name not in text)
+
+
+def _misnamed(name: str, tools: Sequence[ToolSpec]) -> UnreadableReply:
+    """The correction of a wrong name. It names no unlisted tool, which would then be tried."""
+    if _SPEAKS.fullmatch(name):
+        return UnreadableReply("speaks", name=name)
+    if tool := _meant_by(name, tools):
+        return UnreadableReply("misnamed", name=name, tool=tool.name)
+    return UnreadableReply("unknown_tool", name=name, tools=", ".join(t.name for t in tools))
 
 
 def _meant_by(name: str, tools: Sequence[ToolSpec]) -> ToolSpec | None:
