@@ -539,3 +539,12 @@ def test_bytes_in_an_older_encoding_are_text(text, encoding):
     agent = scripted(call("read"), "Done.", tools=[read])
     agent.run("Go")
     assert told(agent) == [text]
+
+
+def test_a_toolset_that_gives_something_other_than_tools_is_named():
+    class Team(Toolset):
+        def tools(self):
+            return [print]
+
+    with pytest.raises(UsageError, match=r"Team\.tools\(\) gave .* no Tool"):
+        scripted(tools=[Team()])

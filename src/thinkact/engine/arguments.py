@@ -87,7 +87,13 @@ def tools_of(item: object) -> Sequence[Tool]:
     if isinstance(item, Tool):
         return [item]
     if isinstance(item, Toolset):
-        return item.tools()
+        tools = item.tools()
+        if wrong := [each for each in tools if not isinstance(each, Tool)]:
+            raise UsageError(
+                f"{type(item).__name__}.tools() gave {wrong[0]!r:.60}, which is no Tool. Wrap a "
+                "function with tool(...), and give an Agent in the agent's own `tools`."
+            )
+        return tools
     if inspect.isclass(item):
         raise UsageError(f"{item.__name__} is a class. Give an instance: {item.__name__}().")
     if methods := marked_methods(item):
