@@ -59,8 +59,9 @@ def test_the_model_is_told_the_cases_own_time(play):
     assert "14:05" in told
 
 
-def test_the_halves_are_balanced_and_apart():
+def test_the_parts_are_balanced_and_apart():
     dev, unseen = load("everyday:dev"), load("everyday:unseen")
     assert {case.id for case in [*dev, *unseen]} == set(CASES)
-    for half in (dev, unseen):
-        assert Counter(case.tags[1] for case in half) == {"en": 15, "zh": 15}
+    assert len(CASES) == 90
+    assert Counter(case.tags[1] for case in dev) == {"en": 30, "zh": 30}
+    assert Counter(case.tags[1] for case in unseen) == {"en": 15, "zh": 15}

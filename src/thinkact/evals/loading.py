@@ -44,11 +44,10 @@ def load(source: str, wheel: Path | None = None) -> Sequence[Task]:
     return [case for half in halves for case in read_cases(folder / f"{half}.jsonl")]
 
 
-def _everyday(half: str) -> list[Case]:
-    """One half of the `everyday` suite, or both. Each file's cases share its other keys.
+def _everyday(part: str) -> list[Case]:
+    """The `everyday` cases tagged `part`, or all. Each file's cases share its other keys.
 
-    Cases with the same tools and language stay together, so that the model reads their prompt
-    once. Of each such group, the half with the lower digests is "dev".
+    Cases with the same tools and language stay together, so that the model reads their prompt once.
     """
     chosen = []
     for path in sorted(Path(__file__).with_name("everyday").glob("*.toml")):
@@ -56,8 +55,7 @@ def _everyday(half: str) -> list[Case]:
         cases = [shared | own for own in shared.pop("cases")]
         for language in ("en", "zh"):
             group = [Case.model_validate(case) for case in cases if language in case["tags"]]
-            dev = select(group, [], len(group) // 2, seed=0)
-            chosen += [case for case in group if half in ("", "dev" if case in dev else "unseen")]
+            chosen += [case for case in group if not part or part in case.tags]
     return chosen
 
 
