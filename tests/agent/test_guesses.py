@@ -42,6 +42,7 @@ def outcome_of(task, value, does, *, schema=None, seen="", read_only=False, smal
         ("我搬家了", "新的收货地址", "修改订单的地址。", {}),
         ("Put the dentist in for tomorrow", "10:00", PLAN, {}),
         ("Will it rain?", "New York", "", {"small": True}),
+        ("帮我订一间会议室", "会议室", "预订会议室。", {"small": True}),
         ("明天下雨吗", "北京", "", {"small": True, "read_only": True}),
     ],
 )
@@ -85,6 +86,7 @@ def test_a_guess_does_not_act(task, value, does, more):
         ("Rain in the capital of France?", "Paris", "", {"small": True}),
         ("北京下雨吗", "Beijing", "", {"small": True}),
         ("rain in beijing?", "北京", "", {"small": True}),
+        ("Go dark", "dark", "Make the screen light or dark.", {"small": True}),
         ("杭州下雨吗", "杭州市", "", {"small": True}),
         ("下午三点开会", "15:00", PLAN, {}),
         ("Put it in when I am free", "14:30", PLAN, {"seen": "free from 2:30 pm"}),

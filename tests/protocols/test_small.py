@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from thinkact import Agent, Deny, Limits, Tool, ToolError, Toolset, tool
 from thinkact.protocols import ReactProtocol, SmallProtocol
 from thinkact.testing import ScriptedModel
+from thinkact.toolsets import Calculator
 
 BYTES = LLTokenizer("byte")
 WANTS = "Thought: The user wants the weather."
@@ -151,10 +152,12 @@ def test_a_wording_of_ones_own_is_kept():
 
 def test_an_error_is_urged_on_but_a_denial_and_a_limit_are_not():
     failed = request_after(LOST)
-    assert "try again" in failed.messages[-1].content
-    assert possible(failed, f"Thought: That failed, so I will retry.\nNext: use a tool.{LOST}")
+    assert "fix the call" in failed.messages[-1].content
+    assert possible(
+        failed, f"Thought: That failed, and the error says no.\nNext: use a tool.{LOST}"
+    )
     last = request_after(LOST, limits=Limits(steps=1))
-    assert "try again" not in last.messages[-1].content
+    assert "fix the call" not in last.messages[-1].content
     assert not possible(last, f"Thought: Again.{OSLO}")
 
     @tool(approval=True)
@@ -210,13 +213,48 @@ def test_an_answer_that_acts_out_a_step_is_not_taken(answer, stands):
     assert result.answer == (answer if stands else "Dry.")
 
 
+def find_city() -> str:
+    """The user's home."""
+    return "Oslo"
+
+
+def test_a_missing_value_is_first_looked_for_with_a_tool_that_speaks_of_it():
+    tools = [weather, locate, find_city]
+    request = request_after(tools=tools)
+    assert possible(request, WANTS + GAP + action("find_city"))
+    assert not possible(request, WANTS + GAP + ASK)
+    assert possible(
+        request_after(action("find_city"), tools=tools), f"{SO_FAR} use a tool.{GAP}{ASK}"
+    )
+    refused = request_after(action(city="Paris-123"), tools=tools, check_values=True)
+    assert "find_city may give it" in refused.messages[-1].content
+
+
+@pytest.mark.parametrize(("task", "may_call"), [("How much rain?", False), ("Log the rain.", True)])
+def test_a_model_that_wants_a_calculator_works_the_sum_out(task, may_call):
+    multiply = f"{SO_FAR} use a tool.\nAction: multiply\n"
+    request = request_after(OSLO, multiply, task=task)
+    assert possible(request, "Final Answer: 2 * 3 = 6") != may_call
+    assert (
+        possible(request, f"Thought: I will work it out: 6.\nNext: use a tool.{ROME}") == may_call
+    )
+    offered = request_after(OSLO, multiply, task=task, tools=[weather, Calculator()])
+    assert "The tool for that is calculate" in offered.messages[-1].content
+
+
+def test_a_model_that_only_claimed_to_act_is_led_to_its_tools():
+    request = request_after("Final Answer: I have sent it.", task="Send it.", check_values=True)
+    lead = "Thought: I have not used my tools yet, so I will first use one."
+    assert possible(request, f"{lead}\nNext: use a tool.{OSLO}")
+
+
 def test_after_a_refused_call_the_model_may_look_the_value_up_or_ask():
     class Strict(Toolset):
         async def before_call(self, call, tool, context):
             raise ToolError("Nobody gave that city.")
 
     request = request_after(OSLO, tools=[weather, locate, Strict()])
-    assert "try again" not in request.messages[-1].content
+    assert "fix the call" not in request.messages[-1].content
     lacking = "Thought: I guessed that value, so I must first look for it.\nNext:"
     assert possible(request, f"{lacking} ask the user.{ASK}")
     assert possible(request, f"{lacking} use a tool.{LOCATE}")

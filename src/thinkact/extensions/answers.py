@@ -21,6 +21,11 @@ _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
 _NUMBER = r"\d++(?:,\d{3})*+(?:\.\d++)?"
 _UNIT = r"(?:元|块|[个件人天张份台本箱次晚]| ?(?:yuan|dollars|items|units|days|nights|people)\b)"
+_FACTOR_UNIT = re.compile(
+    r"(?<=\d)(?! ?(?:dozen|hundred|thousand|[mb]illion|percent|squared|cubed|[万千百亿打成折]))"
+    r"(?: [a-z]{3,}| ?[\u4e00-\u9fff]{1,2})?(?:/[^\W\d]{1,6}| per [a-z]+| each)?(?= ?[*×=])"
+)
+"""What is counted, as in "13 lamps * $37.45 each". In a product it cannot change the figure."""
 _OPERAND = rf"[( ]*+-?[$¥€£]?{_NUMBER}%?{_UNIT}?[) ]*+"
 _EQUATION = re.compile(
     rf"(?<![\d.,])({_OPERAND}(?:(?:\*\*|[-+*/×÷−^x]){_OPERAND})++)(=|≈|等于|equals) *"
@@ -119,6 +124,7 @@ def _wrong_sum(prose: str, task: str) -> tuple[str, str] | None:
     prose = re.sub(r"(?m)^ *(?:[-*+]|\d+\.) |(?<![\d)])\*\*|\*\*(?![\d(])|\\[()\[\]]", "", prose)
     prose = prose.replace("\\times", "×").replace("\\div", "÷").replace("\\cdot", "×")
     for line in prose.splitlines():
+        line = line if re.search(r"[-+−÷]| / ", line) else _FACTOR_UNIT.sub("", line)
         for found in _EQUATION.finditer(line) if len(line) < 1000 else ():
             left, sign, minus, digits, percent = found.groups()
             before, after = line[: found.end(1) - len(left.lstrip())], line[found.end() :]

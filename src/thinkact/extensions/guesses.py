@@ -137,7 +137,14 @@ def _is_stock_name(value: Value, tool: Tool, context: Context[Any]) -> bool:
     A larger model is not held to this, as it may know the name that a description stands for.
     """
     name, required = _PROPER_NAME.fullmatch(value.text), tool.parameters.get("required") or [""]
-    if not name or value.parameter != required[0] or COMPOSED.search(value.description):
+    if value.parameter != required[0] or COMPOSED.search(value.description):
+        return False
+    # "Book a room" with the room "room" only repeats what the tool is for.
+    purpose = re.fullmatch(r"(?:(?! or )[^,，、或])*?(\w+)[.。]?", fold(tool.description))
+    is_noun = purpose and len(value.text) > 2 and purpose[1].endswith(fold(value.text))
+    if is_noun and not tool.read_only:
+        return True
+    if not name:
         return False
     told = (each.content for each in _told(context))
     known = set(words_of(fold("\n".join([context.instructions, *told]))))

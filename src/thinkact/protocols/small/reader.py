@@ -1,0 +1,63 @@
+"""Reads the replies of `small`, and words the correction of a tool that does not exist."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from thinkact.core.messages import Call
+from thinkact.core.model import Completion, ToolSpec
+from thinkact.core.protocol import Answer
+from thinkact.protocols.problems import UnreadableReply
+from thinkact.protocols.react import ReactReader
+from thinkact.protocols.reading.calls import from_text
+from thinkact.protocols.reading.scanner import Marks
+from thinkact.protocols.small.grammar import UNKNOWN
+from thinkact.protocols.small.tools import ARITHMETIC, meant_by
+
+_SPEAKS = re.compile(
+    r"(?:reply|respond|answer|say|tell|inform|notify|remind)(?:_to)?(?:_the)?(?:_user)?"
+)
+_PRETENDED = re.compile(r"(?s)```.*?```|\n(Action|Observation):")
+"""Its group matches a step that is acted out inside an answer, but not one in a code block."""
+
+
+class SmallReader(ReactReader):
+    """Keeps the scaffolding out of the thought, and drops a call that the model broke off."""
+
+    PROSE = Marks(**ReactReader.PROSE.patterns, scaffold="^next:")
+
+    def take_call(self, tool: ToolSpec, value: str, markup: slice) -> None:
+        if value.endswith(UNKNOWN):
+            return
+        self.call(tool, lambda: from_text(tool, value), markup)
+        *earlier, call = self.calls
+        if any(is_same(call, other) for other in earlier):  # it would go on repeating itself
+            self.calls.pop()
+            self.end_at(markup.start)
+
+    def outcome(self, text: str, completion: Completion) -> tuple[Call, ...] | Answer:
+        try:
+            outcome = super().outcome(text, completion)
+        except UnreadableReply as problem:
+            if problem.problem != "unknown_tool":
+                raise
+            raise _misnamed(str(problem.details["name"]), self.brief.tools) from None
+        if isinstance(outcome, Answer) and any(_PRETENDED.findall("\n" + outcome.text)):
+            raise UnreadableReply("pretended")
+        return outcome
+
+
+def _misnamed(name: str, tools: Sequence[ToolSpec]) -> UnreadableReply:
+    """The correction of a wrong name. It names no unlisted tool, which would then be tried."""
+    if _SPEAKS.fullmatch(name):
+        return UnreadableReply("speaks", name=name)
+    if tool := meant_by(name, tools):
+        return UnreadableReply("misnamed", name=name, tool=tool.name)
+    if ARITHMETIC.search(name):
+        return UnreadableReply("computes")
+    return UnreadableReply("unknown_tool", name=name, tools=", ".join(t.name for t in tools))
+
+
+def is_same(call: Call, other: Call | None) -> bool:
+    return other is not None and (call.name, call.arguments) == (other.name, other.arguments)
