@@ -21,6 +21,7 @@ def told(task, answer, **options):
         ("Total?", "First 2 + 2 = 4, then (4 + 1) * 3 = 16.", "= 15"),
         ("Total?", "13 lamps * $37.45 each = $493.85", "= 486.85"),
         ("一共多少钱", "385元/晚 × 17晚 = 6445元", "= 6545"),
+        ("Euros?", "1,375 US dollars * 0.92 euros per dollar = 1,263.50 euros", "= 1265"),
         ("Share?", "30 / 120 = 35%", "= 0.25"),
         ("一共多少钱", "一共是１２８元×３＝３７４元。", "= 384"),
         ("Total?", "Your total is [insert the value here].", "[insert the value here]"),

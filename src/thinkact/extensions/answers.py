@@ -22,8 +22,8 @@ _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 _NUMBER = r"\d++(?:,\d{3})*+(?:\.\d++)?"
 _UNIT = r"(?:元|块|[个件人天张份台本箱次晚]| ?(?:yuan|dollars|items|units|days|nights|people)\b)"
 _FACTOR_UNIT = re.compile(
-    r"(?<=\d)(?! ?(?:dozen|hundred|thousand|[mb]illion|percent|squared|cubed|[万千百亿打成折]))"
-    r"(?: [a-z]{3,}| ?[\u4e00-\u9fff]{1,2})?(?:/[^\W\d]{1,6}| per [a-z]+| each)?(?= ?[*×=])"
+    r"(?<=\d)(?:(?: (?!dozen|hundred|thousand|[mb]illion|percent|squared|cubed)[a-z]{2,}){1,4}"
+    r"|(?! ?[万千百亿打成折]) ?[\u4e00-\u9fff]{1,3})?(?:/[^\W\d]{1,8})?(?= ?[*×=])"
 )
 """What is counted, as in "13 lamps * $37.45 each". In a product it cannot change the figure."""
 _OPERAND = rf"[( ]*+-?[$¥€£]?{_NUMBER}%?{_UNIT}?[) ]*+"

@@ -70,7 +70,7 @@ class TextPage(NamedTuple):
     """How many come up to its end, or `END` if the file ends there."""
 
 
-class _OpenText(io.TextIOWrapper):
+class OpenText(io.TextIOWrapper):
     doubt = ""
     """What to tell its reader about its encoding."""
 
@@ -97,7 +97,7 @@ def _sample(file: BinaryIO) -> bytes:
     return b""
 
 
-def open_text(workspace: Workspace, path: Path) -> TextIO:
+def open_text(workspace: Workspace, path: Path) -> OpenText:
     """The file without its byte-order mark, and with every line ending as a newline."""
     workspace.refuse_database(path)
     file = workspace.open(path)
@@ -108,7 +108,7 @@ def open_text(workspace: Workspace, path: Path) -> TextIO:
                 "It is binary, or UTF-16 with no byte-order mark."
             )
         file.seek(0)
-        text = _OpenText(file, encoding=encoding.name, errors="replace")
+        text = OpenText(file, encoding=encoding.name, errors="replace")
         text.doubt = encoding.doubt
         if text.read(1) != "\ufeff":
             text.seek(0)
@@ -178,7 +178,7 @@ def read_range(file: TextIO, lines: str, keys: KnownKeys, max_tokens: int) -> Te
         raise ToolError(f"The file ends at line {number}. To read it all, leave lines out.")
     if "\ufffd" in text:
         note = f"\n{DAMAGED}{note}"
-    elif isinstance(file, _OpenText) and file.doubt and not text.isascii():
+    elif isinstance(file, OpenText) and file.doubt and not text.isascii():
         note = f"\n[{file.doubt}]{note}"
     return TextPage(text + note, start, END if is_last else start + len(text))
 

@@ -121,6 +121,8 @@ def _read(folder: Workspace, name: str) -> str:
         text = file.read(MAX_FILE + 1)
     if len(text) > MAX_FILE:
         raise ToolError(f"{name} is longer than {MAX_FILE:,} characters.")
+    if file.doubt:  # a model would follow garbled instructions
+        raise ToolError(f"The encoding of {name} is unclear. Save it as UTF-8.")
     if "\ufffd" in text:  # either the author wrote that, or it stands for bytes that were lost
         try:
             with folder.explaining(path):

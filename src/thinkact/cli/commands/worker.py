@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Annotated, Any
 
 import typer
@@ -76,8 +76,10 @@ async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
         with suppress(OSError):
             inform("Stopping between steps. A second signal stops at once.")
 
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
-    with suppress(asyncio.CancelledError):
+    with ExitStack() as handlers, suppress(asyncio.CancelledError):
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) != signal.SIG_IGN:
+                before = signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
+                handlers.callback(signal.signal, number, before)  # ours needs the loop
         await task

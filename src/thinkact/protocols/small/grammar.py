@@ -58,13 +58,13 @@ class Grammars:
             start = f"reason {_either([*asks, act, 'answer', 'final'])}"
         else:
             # Offered a list of tools, the model picks one even when it has finished. So it first
-            # says whether it needs any. After a result, a question would be "Anything else?".
+            # says whether it needs any. Offered a question, it would ask what a tool can tell.
             may_answer = not (asks and after == "refusal")  # it would claim to have done it
             moves = [f'" use a tool." {GAP} {_either([act, *["answer"] * may_answer])}']
             moves += [
                 f'" ask the user." {GAP} ask'
                 for _ in asks
-                if after not in ("result", "slip", "sum")
+                if after in ("refusal", "retry", "urged")
             ]
             moves += [f'" reply to the user." {GAP} final'] * may_answer
             start = f'{self._say(after)} reason "Next:" {_either(moves)}'
