@@ -27,17 +27,17 @@ WORK = {
     "saved20": ("steps", "steps-20", True),
     "saved200": ("steps", "steps-200", True),
 }
-ROWS = [  # heading, work, field, divisor, target: times less than the best peer, or a ceiling
-    ("Cold start, through a one-step run (s)", "cold", "cpu", 1, "3×"),
-    ("A step, in a 20-step run (ms)", "steps20", "cpu", 0.02, "4×"),
-    ("A step, in a 200-step run (ms)", "steps200", "cpu", 0.2, "10×"),
-    ("A streamed chunk (µs)", "chunks", "cpu", 0.002, "5×"),
-    ("200 concurrent runs of 5 steps (s)", "concurrent", "cpu", 1, "4×"),
-    ("Their peak memory (MiB)", "concurrent", "rss", 2**20, "under 65"),
-    ("A step saved to SQLite, at 20 steps (ms)", "saved20", "cpu", 0.02, "3×"),
-    ("A step saved to SQLite, at 200 steps (ms)", "saved200", "cpu", 0.2, "10×"),
-    ("Disk, for those 200 steps (KB)", "saved200", "disk", 1000, "under 500"),
-    ("Install size (MiB)", "install", "size", 2**20, ""),
+ROWS = [  # heading, work, field, divisor
+    ("Cold start, through a one-step run (s)", "cold", "cpu", 1),
+    ("A step, in a 20-step run (ms)", "steps20", "cpu", 0.02),
+    ("A step, in a 200-step run (ms)", "steps200", "cpu", 0.2),
+    ("A streamed chunk (µs)", "chunks", "cpu", 0.002),
+    ("200 concurrent runs of 5 steps (s)", "concurrent", "cpu", 1),
+    ("Their peak memory (MiB)", "concurrent", "rss", 2**20),
+    ("A step saved to SQLite, at 20 steps (ms)", "saved20", "cpu", 0.02),
+    ("A step saved to SQLite, at 200 steps (ms)", "saved200", "cpu", 0.2),
+    ("Disk, for those 200 steps (KB)", "saved200", "disk", 1000),
+    ("Install size (MiB)", "install", "size", 2**20),
 ]
 
 
@@ -71,31 +71,24 @@ def measure(names, repeats):
         print(f"measured {work}", file=sys.stderr)
     return {
         heading: {name: got[work][field] / by for name, got in results.items() if work in got}
-        for heading, work, field, by, _ in ROWS
+        for heading, work, field, by in ROWS
     }
 
 
-def judge(row, target):
-    """The cells for the best peer's figure over ours, and for the target."""
+def lead(row):
+    """The best peer's figure over ours."""
     peers = [value for name, value in row.items() if name not in ("thinkact", "bare_loop")]
-    if not (peers and "thinkact" in row):
-        return ["", ""]
-    ratio = min(peers) / row["thinkact"]
-    if not target:
-        return [f"{ratio:.1f}", ""]
-    bound = float(target.removeprefix("under ").removesuffix("×"))
-    met = ratio >= bound if target.endswith("×") else row["thinkact"] < bound
-    return [f"{ratio:.1f}", f"{target}: {'met' if met else '**missed**'}"]
+    return f"{min(peers) / row['thinkact']:.1f}" if peers and "thinkact" in row else ""
 
 
 def print_table(table, names):
     labels = " | ".join(name.replace("_", " ") for name in names)
-    print(f"| Work | {labels} | Best peer ÷ thinkact | Target |")
-    print(f"|---{'|--:' * (len(names) + 1)}|---|")
-    for heading, *_, target in ROWS:
+    print(f"| Work | {labels} | Best peer ÷ thinkact |")
+    print(f"|---{'|--:' * (len(names) + 1)}|")
+    for heading, *_ in ROWS:
         row = table[heading]
         cells = [figure(row[name]) if name in row else "" for name in names]
-        print(f"| {' | '.join([heading, *cells, *judge(row, target)])} |")
+        print(f"| {' | '.join([heading, *cells, lead(row)])} |")
 
 
 def main():

@@ -6,7 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from pydantic import BaseModel
 
 from thinkact import Agent, Deny, Limits, Tool, ToolError, Toolset, tool
@@ -248,6 +248,12 @@ def test_a_model_that_only_claimed_to_act_is_led_to_its_tools():
     assert possible(request, f"{lead}\nNext: use a tool.{OSLO}")
 
 
+def test_a_wrong_sum_can_only_be_answered_again():
+    request = request_after("Final Answer: 3 * 4 = 13", check_values=True)
+    assert possible(request, "Final Answer: 3 * 4 = 12")
+    assert not possible(request, f"Thought: I will check.{OSLO}")
+
+
 def test_after_a_refused_call_the_model_may_look_the_value_up_or_ask():
     class Strict(Toolset):
         async def before_call(self, call, tool, context):
@@ -349,3 +355,19 @@ def test_the_most_tools_that_are_ever_listed_make_a_working_grammar():
     request = request_after(tools=[Tool(f'tool "{n}"', "A tool.", schema(n)) for n in range(32)])
     gap = '\nAction: tool "31"\nAction Input: {"value_31_0": "a", "value_31_1": UNKNOWN}'
     assert possible(request, WANTS + gap + ASK)
+
+    class Vocabulary:  # a real one has thousands of tokens that end a line, and each costs work
+        tokens = (
+            *(bytes([n]) for n in range(256)),
+            *(b"%d\n\n" % n for n in range(2000)),
+            b"\xff<e>",
+        )
+        eos_token_id, bos_token_id = len(tokens) - 1, None
+
+        def __call__(self, text):
+            return list(text.encode() if isinstance(text, str) else text)
+
+    matcher = LLMatcher(LLTokenizer(TokenizerWrapper(Vocabulary())), request.grammar, log_level=0)
+    for byte in (WANTS + gap + ASK).encode():
+        matcher.compute_bitmask()
+        assert matcher.consume_token(byte), matcher.get_error()

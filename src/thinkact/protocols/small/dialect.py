@@ -11,7 +11,7 @@ from itertools import takewhile
 from thinkact.core.messages import Call, Language, Message
 from thinkact.core.model import Request, ToolSpec
 from thinkact.core.protocol import ASK_USER, Brief, Dialect
-from thinkact.core.wording import clip, fill, say, wording, words_in
+from thinkact.core.wording import clip, fill, wording, words_in
 from thinkact.protocols.base import PromptParts, TextDialect, escape_chat_tokens
 from thinkact.protocols.days import meanings
 from thinkact.protocols.problems import UnreadableReply
@@ -23,6 +23,13 @@ from thinkact.protocols.small.tools import finders
 _REPEATED: dict[After, After] = {"retry": "error", "refusal": "refusals"}
 """What the second of a kind in one turn counts as."""
 
+_FAULTY_ANSWERS: dict[str, After] = {
+    "claims": "urged",
+    "only_shows": "urged",
+    "wrong_sum": "reword",
+    "language": "reword",
+}
+"""What follows each note from the check of answers, by the key of its words."""
 _WORD = re.compile(r"(?!\d{4}-\d\d)[\w.-]{2,30}")  # but no date, which is rightly worked out
 _TRY_AGAIN = re.compile(r"(?i)(?<!not )(?<!n't )(?<!never )(?:try again|retry)|(?<![要勿])[重再]试")
 _QUESTION = re.compile(r"(?i)[?？吗]\W*$|多少|^(?:what|how)\b")
@@ -110,8 +117,8 @@ class SmallDialect(TextDialect):
         # It wants a tool that does not exist, and has gone back to one that told it nothing new.
         last = last or (_repeats(steps) and any(step.after == "slip" for step in steps))
         task = next((turn.task for turn in turns if turn.task), "")
-        if after == "sum" and _QUESTION.search(task):  # offered the tools, it would try one
-            return grammars.answer
+        if after == "reword" or (after == "sum" and _QUESTION.search(task)):
+            return grammars.answer  # offered the tools, it would try one
         return grammars.last if last else grammars.step(after, barred)
 
     def _unmentioned(self, messages: Sequence[Message]) -> Iterator[str]:
@@ -126,9 +133,11 @@ def _after(incoming: Sequence[Message], language: Language) -> After:
         return "task"
     if corrections := [message.content for message in incoming if message.kind == "correction"]:
         return "sum" if UnreadableReply("computes").say(language) in corrections else "slip"
-    urgings = [say(language, "values.claims"), say(language, "values.only_shows")]
-    if any(message.content in urgings for message in incoming):
-        return "urged"
+    checks = words_in("values")[language]
+    for key, after in _FAULTY_ANSWERS.items():
+        opening = checks[key].partition("{")[0]
+        if any(m.kind == "note" and m.content.startswith(opening) for m in incoming):
+            return after
     outcomes = {message.outcome for message in said if message.failed}
     if not said or outcomes - {"error", "skipped"} or any(m.kind == "note" for m in incoming):
         return "note"  # a denial, an interruption and a note each bring their own advice

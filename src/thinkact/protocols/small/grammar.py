@@ -14,18 +14,32 @@ from thinkact.protocols.reading.calls import parameters
 from thinkact.protocols.small.tools import finders
 
 After = Literal[
-    "task", "result", "error", "retry", "refusal", "refusals", "slip", "sum", "urged", "note"
+    "task",
+    "result",
+    "error",
+    "retry",
+    "refusal",
+    "refusals",
+    "slip",
+    "sum",
+    "urged",
+    "note",
+    "reword",
 ]
 """What the model has just been told.
 
 A "retry" is an error that says to try again, and a "refusal" is a call that the agent's checks
 stopped. A "slip" is a reply that could not be read, and a "sum" one that asked for a tool to do
-arithmetic. It is "urged" when it has answered where it should have used a tool.
+arithmetic. It is "urged" when it has answered where it should have used a tool, and told to
+"reword" an answer whose arithmetic or language is wrong.
 """
 
 UNKNOWN = "UNKNOWN}"
 """Ends the arguments at a value that the model does not have. No JSON can end like this."""
 _SENTENCE = r"/([^\n.。]|\.[^\n ]){1,240}[.。]?/"
+_ACTION = '"Action:"'
+"""It stands apart from the name. Otherwise each token that could end a thought is tried with
+every tool, and with many tools llama.cpp finds that too much work and drops the grammar."""
 _MOST_CALLS = 8  # in one reply
 
 
@@ -51,7 +65,8 @@ class Grammars:
         # A model that is kept from misnaming a tool takes any that begins with the same letters.
         # So it may misname one, and is then corrected.
         stray = [f"STRAY {GAP}"] * (after in ("task", "result", "error", "urged"))
-        act = _either([*calls, *stray, *(self._gaps(free, after == "task") if asks else [])])
+        gaps = self._gaps(free, after == "task") if asks else []
+        act = f"{_ACTION} {_either([*calls, *stray, *gaps])}"
         if after == "task":
             start = f"{self._say('wants')} reason {_either([act, 'answer'])}"
         elif after == "note":
@@ -79,20 +94,21 @@ class Grammars:
         tools = self._tools
         stops = {n: [f"gap{n}_{k}" for k in range(len(_required(tools[n])))] for n in free}
 
-        def look_with(chosen: Sequence[int]) -> list[str]:
+        def look_with(chosen: Sequence[int]) -> str:
             lacking = [stop for n in chosen for stop in stops[n]]
-            return [*(f"calls{n}" for n in chosen), *[f"{_either(lacking)} ask"] * bool(lacking)]
+            ways = [*(f"calls{n}" for n in chosen), *[f"{_either(lacking)} ask"] * bool(lacking)]
+            return f"{_ACTION} {_either(ways)}"
 
         open_ended = []
         for n in free:
             for stop, name in zip(stops[n], _required(tools[n]), strict=True):
                 fitting = finders(tools[n], name, self._brief.tools) if is_first else []
                 if chosen := [other for other in free if tools[other] in fitting]:
-                    yield f"{stop} {_either(look_with(chosen))}"
+                    yield f"{stop} {look_with(chosen)}"
                 else:
                     open_ended.append(stop)
         if open_ended:
-            yield f"{_either(open_ended)} {_either(['ask', *look_with(free)])}"
+            yield f"{_either(open_ended)} {_either(['ask', look_with(free)])}"
 
     @cached_property
     def answer(self) -> str:
@@ -110,7 +126,7 @@ class Grammars:
             f"SENTENCE: {_SENTENCE}",
             "SENTENCES: SENTENCE (/[.。] ?/ SENTENCE)?",
             f"reason: SENTENCES {GAP}",
-            f'answer: "Action: None" {GAP} final',
+            f'answer: {_ACTION} " None" {GAP} final',
             f'final: "Final Answer:" {text}',
             f'ask: "Request:" {listing.LINE}',
         ]
@@ -120,7 +136,7 @@ class Grammars:
     def _moves(self) -> str:
         rules = (rule for n, tool in enumerate(self._tools) for rule in _call_rules(n, tool))
         names = " | ".join(f"{literal(tool.name)}i" for tool in self._tools)
-        stray = f'STRAY: "Action: " (/[a-z][a-z0-9_]{{2,40}}/ & ~("none" | {names}))'
+        stray = f'STRAY: " " (/[a-z][a-z0-9_]{{2,40}}/ & ~("none" | {names}))'
         return "\n".join([self._endings, stray, *rules])
 
     def _say(self, key: str) -> str:
@@ -132,9 +148,9 @@ def _call_rules(n: int, tool: ToolSpec) -> Iterator[str]:
 
     Only calls of one tool come together. Another tool would need their results first.
     """
-    yield f'head{n}: {literal(f"Action: {tool.name}")} {GAP} "Action Input: "'
+    yield f'head{n}: {literal(f" {tool.name}")} {GAP} "Action Input: "'
     # The model ends a call by beginning its result. Refused that, it writes the call again.
-    more = f"({GAP} call{n}){{0,{_MOST_CALLS - 1}}}"
+    more = f"({GAP} {_ACTION} call{n}){{0,{_MOST_CALLS - 1}}}"
     yield f'calls{n}: call{n} {more} ({GAP} "Observation:"?)?'
     if not (needed := _required(tool)):
         yield f"call{n}: head{n} {listing.arguments(tool)}"
