@@ -92,6 +92,8 @@ ID = {"description": "The order's id, e.g. A-1001"}
         ("Refund A-1042", "A-1043", None),
         ("Refund A-1042", "A-104", None),
         ("Mail Bob", "bob@example.com", None),
+        ("Mail Bob", "Bob", {"description": "The recipient's email address"}),
+        ("给前台发邮件", "前台", {"description": "邮箱地址"}),
         ("Mail Bob, and jim.bob@corp.com", "bob@corp.com", None),
         ("Mail ann@corp.com and Bob", "Ann <ann@corp.com>, bob@corp.com", None),
         ("Mail Bob", [{"to": ["bob@example.com"]}], None),
@@ -136,6 +138,7 @@ def test_an_invented_value_does_not_run(task, value, schema):
         ("Find a printer", "M404dn", {"description": "A few keywords."}),
         ("Mail the receipt", ["Your order number", "您的订单号", "customer_id"], None),
         ("How is it changed?", "用户的手机号", {"description": "关键词"}),
+        ("Mail Bob", "Bob", {"description": "A name or an email address"}),
         ("The usual", "SKU-991", {"enum": ["SKU-991"]}),
     ],
 )

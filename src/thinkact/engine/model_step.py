@@ -351,7 +351,7 @@ class _Reply:
         self, reading: Reading, problem: str, by: str = ""
     ) -> list[ev.StoredEvent]:
         if self._answer:
-            await self.retract(problem)
+            await self.retract("that was not the answer")  # the next event says why
         wired, finish = self._completion.calls, self._completion.finish
         replied = await guarded_reply(self._run, self._replied(reading), unread=True)
         return [replied, ev.Unreadable(problem, wired, finish, by=by, thread_id=self._id)]

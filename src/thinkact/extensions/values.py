@@ -40,6 +40,10 @@ _SOMEONES = re.compile(
     r"(?:(?:the[ _])?(?:current[ _])?(?:user|customer|client|caller|recipient)['’]s "
     rf"|(?:当前|该)?(?:用户|客户|顾客|收件人)(?:提供)?的)[^\d@]{{0,20}}{KIND}"
 )
+_ONLY_MAIL = re.compile(
+    r"(?i)(?:an? |the )?(?:\w+'s )?e-?mail address(?:es)?\.?|(?:收件人的?)?(?:电子)?邮(?:箱|[箱件]地址)。?"
+)
+"""Describes a value that can be nothing but a mail address."""
 _EXAMPLE = re.compile(
     r"(?:e\.g\.|\beg\b|such as|example|\blike\b|[例比]如|示例|如)((?:(?!\. )[^\n。])*)", re.I
 )
@@ -86,6 +90,8 @@ def _with_lists_split(arguments: Json, tool: Tool) -> Iterator[Value]:
 
 def _is_invented(value: Value, sources: Sources, context: Context[Any]) -> bool:
     text, folded = value.text, fold(value.text)
+    if _ONLY_MAIL.fullmatch(value.description) and "@" not in folded:
+        return True
     blank = _PLACEHOLDER.fullmatch(folded) or (value.identifies and _BLANK.fullmatch(folded))
     if value.identifies and _NAMES_A_KIND.fullmatch(folded):
         return True  # "my phone number" is no phone number, even if the user said just that
