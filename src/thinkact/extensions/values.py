@@ -41,7 +41,8 @@ _SOMEONES = re.compile(
     rf"|(?:当前|该)?(?:用户|客户|顾客|收件人)(?:提供)?的)[^\d@]{{0,20}}{KIND}"
 )
 _ONLY_MAIL = re.compile(
-    r"(?i)(?:an? |the )?(?:\w+'s )?e-?mail address(?:es)?\.?|(?:收件人的?)?(?:电子)?邮(?:箱|[箱件]地址)。?"
+    r"(?i)(?:an? |the )?(?:\w+'s )?e-?mail address(?:es)?\.?"
+    r"|(?:收件人的?)?(?:电子)?邮(?:箱|[箱件]地址)。?"
 )
 """Describes a value that can be nothing but a mail address."""
 _EXAMPLE = re.compile(
