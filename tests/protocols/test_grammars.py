@@ -10,7 +10,13 @@ from support.replies import BRIEF, TOOLS, read, shape
 from thinkact import Call, Message, connect
 from thinkact.core.model import Profile
 from thinkact.core.protocol import Answer, Brief
-from thinkact.protocols import BracketProtocol, JsonProtocol, ReactProtocol, XmlProtocol
+from thinkact.protocols import (
+    BracketProtocol,
+    JsonProtocol,
+    ReactProtocol,
+    SmallProtocol,
+    XmlProtocol,
+)
 from thinkact.protocols.listing import value
 from thinkact.protocols.literals import read_json
 
@@ -133,14 +139,14 @@ async def test_a_whole_grammar_lets_the_model_choose(kind, calls, model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 5])
-async def test_the_engine_keeps_to_reacts_questions(copies):
+async def test_the_engine_keeps_to_the_grammar_of_small(copies):
     """It drops a grammar that is too much for it without an error, and the model then runs free."""
     tools = tuple(replace(t, name=f"{t.name}{n}") for t in TOOLS for n in range(copies))
-    dialect = ReactProtocol(grammar=True).fit(Brief(tools=tools, output=VERDICT, profile=ABLE))
+    dialect = SmallProtocol().fit(Brief(tools=tools, output=VERDICT, profile=ABLE))
     request = dialect.request(dialect.render([Message("user", "Add 7 and 8.")]), last=False)
     model = connect(f"local:{gguf_file(TINY)}", max_tokens=150, temperature=0)
     text, _ = await reply(model, replace(request, system="Be brief."))
     await model.aclose()
     matcher = LLMatcher(LLTokenizer("byte"), request.grammar)
-    assert " help with this request? " in text
+    assert text.startswith("Thought: The user")
     assert matcher.consume_tokens(list(text.encode())), text

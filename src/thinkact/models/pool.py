@@ -88,7 +88,8 @@ class Pool:
             with suppress(RuntimeError):  # The loop has just ended, and closed us as it did.
                 self._loop.call_soon_threadsafe(self.close)
         else:
-            _run_now(self._closer.aclose())
+            with suppress(RuntimeError):  # It is closing already, and a finalizer has cut in.
+                _run_now(self._closer.aclose())
 
     def descriptors(self) -> list[int]:
         sockets = [each.get_extra_info("socket") for each in self._connector.transports()]
