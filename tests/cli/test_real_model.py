@@ -32,5 +32,6 @@ def test_it_writes_hello_world_and_runs_it(command):
     exported, _ = command.start("threads", "export", "hi").communicate()
     spent = [e.usage for e in Thread.from_json(exported).events if isinstance(e, Replied)]
     assert spent[0].input_tokens < 700
-    for before, step in pairwise(spent):  # all but the last few tokens of a reply stays read
-        assert step.cached_tokens >= before.input_tokens + before.output_tokens - 8
+    for before, step in pairwise(spent):
+        # A reply may be read again, as a grammar can split it into other tokens than a prompt has.
+        assert step.cached_tokens >= before.input_tokens
