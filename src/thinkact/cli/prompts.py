@@ -143,7 +143,9 @@ class ChatHistory(History):
         texts: list[str] = []
         with suppress(ThinkactError):  # a chat with no history is better than none
             for info in self._threads.list(user=self._user, limit=HISTORY_THREADS):
-                if info.user == self._user and (thread := self._threads.get(info.id)):
+                if len(texts) == HISTORY_MESSAGES:
+                    break
+                if info.user == self._user and (thread := self._threads.store.open(info.id)):
                     own = (e for e in reversed(thread.log) if e.thread_id == info.id)
                     said = (e.text for e in own if e.type == "message" and e.kind == "user")
                     texts += islice(said, HISTORY_MESSAGES - len(texts))

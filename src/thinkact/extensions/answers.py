@@ -178,7 +178,7 @@ def _only_announces(answer: str, context: Context[Any]) -> bool:
 async def _has_acted(thread: Thread) -> bool:
     """Whether a call of any turn may have done it. Urged on then, a model might do it twice."""
     await thread.aload()
-    return any(isinstance(event, CallStarted) and not event.read_only for event in thread.events)
+    return any(isinstance(event, CallStarted) and not event.read_only for event in thread.log)
 
 
 async def _language_missed(

@@ -110,16 +110,18 @@ class SmallDialect(TextDialect):
             return None
         turns = [message for message in reversed(messages) if isinstance(message, _UserTurn)]
         steps = list(takewhile(lambda turn: turn.after != "task", turns))
-        barred = {*_spent(steps), *self._unmentioned(messages)}
+        results = [result for step in steps for result in reversed(step.results)]
         after = steps[0].after if steps else "task"
         if any(step.after == after for step in steps[1:]):
             after = _REPEATED.get(after, after)
         # It wants a tool that does not exist, and has gone back to one that told it nothing new.
-        last = last or (_repeats(steps) and any(step.after == "slip" for step in steps))
+        last = last or (_repeats(results) and any(step.after == "slip" for step in steps))
         task = next((turn.task for turn in turns if turn.task), "")
         if after == "reword" or (after == "sum" and _QUESTION.search(task)):
             return grammars.answer  # offered the tools, it would try one
-        return grammars.last if last else grammars.step(after, barred)
+        if last:
+            return grammars.last
+        return grammars.step(after, {*_spent(results), *self._unmentioned(messages)})
 
     def _unmentioned(self, messages: Sequence[Message]) -> Iterator[str]:
         """The unlisted tools that the prompt has not named, which only a slip would call."""
@@ -155,20 +157,19 @@ def _guesses(results: Sequence[Message], known: str) -> list[str]:
     return [word for word in words if word.casefold() not in known]
 
 
-def _spent(steps: Sequence[_UserTurn]) -> Iterator[str]:
+def _spent(results: Sequence[Message]) -> Iterator[str]:
     """The tools that sit out the next step, as they were refused or told nothing new."""
-    results = [result for step in steps for result in reversed(step.results)]
     if not results or not (call := results[0].call):
         return
     same = list(takewhile(lambda m: m.call and m.call.name == call.name, results))
     failures = len(list(takewhile(lambda m: m.failed, same)))
-    if failures >= _MOST_FAILURES or _repeats(steps) or same[0].outcome == "skipped":
+    if failures >= _MOST_FAILURES or _repeats(results) or same[0].outcome == "skipped":
         yield call.name
 
 
-def _repeats(steps: Sequence[_UserTurn]) -> bool:
-    """Whether the last two calls, and their results, were the same."""
-    match [result for step in steps for result in reversed(step.results)]:
+def _repeats(results: Sequence[Message]) -> bool:
+    """Whether the last two calls, and their results, were the same. The latest comes first."""
+    match results:
         case [Message(call=Call() as call) as last, before, *_]:
             return is_same(call, before.call) and last.content == before.content
     return False
