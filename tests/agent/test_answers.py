@@ -33,6 +33,7 @@ def told(task, answer, **options):
         ("订单到哪了", "好的，让我帮您查询一下。", "现在就去做"),
         ("Write a.py and run it", "Run this:\n```sh\npython a.py\n```", "only showed how"),
         ("写个程序，编译并运行它", "步骤如下：\n```sh\ncc a.c\n```", "只给出了做法"),
+        ("Write a.py, then run it and show me", "```sh\npython a.py\n```", "only showed how"),
         ("Mail Ann", "I've sent her a mail.", "called no tool"),
         ("Book it", "Your room has been successfully booked.", "called no tool"),
         ("把钱付了", "已为您支付。", "并没有调用工具"),

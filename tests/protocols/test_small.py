@@ -254,6 +254,13 @@ def test_a_wrong_sum_can_only_be_answered_again():
     assert not possible(request, f"Thought: I will check.{OSLO}")
 
 
+def test_so_can_an_answer_that_missed_a_change_of_language():
+    agent = agent_with("Final Answer: Hello.", "Final Answer: It is on the way.", check_values=True)
+    agent.run("我的订单到哪里了", thread=agent.run("Hello there").thread)
+    assert "请用中文给出" in agent.model.requests[2].messages[-1].content
+    assert not possible(agent.model.requests[2], f"Thought: I will check.{OSLO}")
+
+
 def test_after_a_refused_call_the_model_may_look_the_value_up_or_ask():
     class Strict(Toolset):
         async def before_call(self, call, tool, context):

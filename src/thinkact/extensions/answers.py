@@ -85,6 +85,7 @@ _CLAIM = re.compile(
 _ASKS_TO_RUN = re.compile(
     r"\b(?:and|then) (?:run|compile|execute)\b|(?:并且?|然后|再)(?:运行|编译|执行)"
 )
+_ASKS_HOW = re.compile(r"\bhow\b|怎|如何")
 _ASKS_IF_DONE = re.compile(r"\b(?:did|have) you\b|了[吗没]")
 
 _ABOUT_LANGUAGE = re.compile(r"translat|how (?:do you|to) say|pinyin|翻译|译成|怎么说|润色|拼音")
@@ -109,7 +110,7 @@ class AnswerCheck(Toolset):
         claims = _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task)
         if claims and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.claims"))
-        shows = "```" in answer and _ASKS_TO_RUN.search(task) and not re.search("how|怎|如何", task)
+        shows = "```" in answer and _ASKS_TO_RUN.search(task) and not _ASKS_HOW.search(task)
         if shows and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.only_shows"))
         if wanted := await _language_missed(prose, task, context.thread, context.instructions):

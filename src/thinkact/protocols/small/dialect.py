@@ -135,10 +135,10 @@ def _after(incoming: Sequence[Message], language: Language) -> After:
         return "task"
     if corrections := [message.content for message in incoming if message.kind == "correction"]:
         return "sum" if UnreadableReply("computes").say(language) in corrections else "slip"
-    checks = words_in("values")[language]
     for key, after in _FAULTY_ANSWERS.items():
-        opening = checks[key].partition("{")[0]
-        if any(m.kind == "note" and m.content.startswith(opening) for m in incoming):
+        # The note on a wrong language is in the one that is wanted, which may not be the thread's.
+        openings = tuple(words[key].partition("{")[0] for words in words_in("values").values())
+        if any(m.kind == "note" and m.content.startswith(openings) for m in incoming):
             return after
     outcomes = {message.outcome for message in said if message.failed}
     if not said or outcomes - {"error", "skipped"} or any(m.kind == "note" for m in incoming):
