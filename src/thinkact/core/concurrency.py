@@ -1,10 +1,12 @@
-"""Blocking work on other threads, and values that a forked child must not share."""
+"""Work on other threads and in child processes, and values that a fork must not share."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
+import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -52,6 +54,20 @@ async def in_new_thread(function: Callable[[], T]) -> T:
 
     threading.Thread(target=work, name="thinkact-job", daemon=True).start()
     return cast("T", await asyncio.wrap_future(job.future))
+
+
+def isolated_python(*arguments: str) -> list[str]:
+    """The command line of a Python that has the standard library and nothing else."""
+    return [_real_python(), "-I", "-S", *arguments]
+
+
+@functools.cache
+def _real_python() -> str:
+    """The interpreter itself, and not a virtual environment's.
+
+    That one's link may lie where a model can write, and on Windows it is one more process.
+    """
+    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
 # Keeps a forked child away from its parent's connections, threads, locks and loops.

@@ -18,7 +18,7 @@ from datetime import time as time_of_day
 from pathlib import Path
 from typing import Any
 
-from thinkact.core.concurrency import PerProcess
+from thinkact.core.concurrency import PerProcess, isolated_python
 from thinkact.core.errors import UsageError, needs_extra
 from thinkact.readers.document import MAX_MEMORY, MAX_SECONDS, UnreadableFile
 
@@ -41,11 +41,10 @@ class _Child:
         # Not the working folder: a model may be able to write a module there.
         folders = [folder for folder in sys.path if os.path.abspath(folder) != os.getcwd()]
         folders = [*map(os.path.abspath, folders), str(Path(__file__).parents[2])]
-        python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
         watched, self.lifeline = os.pipe()  # never written to: it closes when this process ends
         try:
             self.process = subprocess.Popen(
-                [python, "-I", "-S", "-c", _START, json.dumps(folders), str(watched)],
+                isolated_python("-c", _START, json.dumps(folders), str(watched)),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TextIO
 
+from thinkact.core.concurrency import isolated_python
 from thinkact.core.decoding import Encoding, find_encoding
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import estimate_tokens, start_of
-from thinkact.toolsets.support import isolated
 from thinkact.toolsets.workspace import KnownKeys, Workspace
 
 MAX_RESULT = 7000  # characters, leaving room for a note
@@ -192,7 +192,7 @@ def search(workspace: Workspace, pattern: str, paths: Iterable[Path]) -> Generat
         raise ToolError(f"Give a pattern of 1 to {_LONGEST_PATTERN} characters.")
     deadline = time.monotonic() + SECONDS
     matcher = subprocess.Popen(
-        isolated(_MATCHER),
+        isolated_python("-c", _MATCHER),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

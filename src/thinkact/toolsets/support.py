@@ -1,14 +1,12 @@
-"""What several toolsets need: checks of numbers and text, folders, a walk, and a bare Python."""
+"""What several toolsets need: checks of numbers and text, folders, and a walk."""
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import math
 import os
 import re
 import shutil
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -112,14 +110,3 @@ def walk(
                 yield entry
                 if entry.is_dir(follow_symlinks=False) and enter(entry):
                     folders.append(entry.path)
-
-
-def isolated(source: str) -> list[str]:
-    """The command line that runs Python `source` with the standard library and nothing else."""
-    return [_real_python(), "-I", "-S", "-c", source]
-
-
-@functools.cache
-def _real_python() -> str:
-    """The interpreter itself, as a virtual environment's link may lie where a model can write."""
-    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))

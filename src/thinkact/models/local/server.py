@@ -12,7 +12,6 @@ import secrets
 import shutil
 import struct
 import subprocess
-import sys
 import threading
 import weakref
 from contextlib import suppress
@@ -20,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from thinkact.core.concurrency import PerProcess
+from thinkact.core.concurrency import PerProcess, isolated_python
 from thinkact.core.errors import ModelError, UsageError
 from thinkact.core.messages import Json
 from thinkact.core.secrets import kind_of
@@ -153,11 +152,10 @@ class _Child:
         return [lifeline.fileno()] if lifeline and not lifeline.closed else []
 
     def _run(self, settings: Json) -> None:
-        # The interpreter itself: on Windows a virtual environment's would be one more process.
-        python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        command = isolated_python(str(CHILD))
         try:
             with subprocess.Popen(
-                [python, "-I", "-S", CHILD],
+                command,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -177,7 +175,7 @@ class _Child:
                     self._reported.set()
                 self.ending = _explain(process.wait())
         except OSError as error:
-            self.ending = f"{python} cannot be run: {error}."
+            self.ending = f"{command[0]} cannot be run: {error}."
         finally:
             self.ended.set()
             self._reported.set()

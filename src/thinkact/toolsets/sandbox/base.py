@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
+from thinkact.core.concurrency import isolated_python
 from thinkact.core.errors import ToolError
 from thinkact.storage.sqlite import live_files
 from thinkact.toolsets.sandbox import folders, toolchains
@@ -23,7 +24,6 @@ from thinkact.toolsets.sandbox.mirrors import Mirrors
 from thinkact.toolsets.sandbox.survey import Findings, Survey
 from thinkact.toolsets.support import (
     USERS_FOLDER,
-    isolated,
     shell_folder,
     tokens_folder,
     undo_folder,
@@ -46,7 +46,8 @@ def _supervisor() -> list[str]:
     """
     here = Path(__file__).parent
     sources = ((here / name).read_text("utf-8") for name in ("confine.py", "supervise.py"))
-    return [*isolated("import sys; exec(sys.argv[1]); exec(sys.argv[2]); main(confine)"), *sources]
+    start = "import sys; exec(sys.argv[1]); exec(sys.argv[2]); main(confine)"
+    return isolated_python("-c", start, *sources)
 
 
 @dataclass

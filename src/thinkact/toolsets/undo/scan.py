@@ -15,8 +15,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from thinkact.core.concurrency import isolated_python
 from thinkact.storage.sqlite import live_files
-from thinkact.toolsets.support import isolated, undo_folder, walk
+from thinkact.toolsets.support import undo_folder, walk
 from thinkact.toolsets.undo.store import parents
 from thinkact.toolsets.workspace import READ_FLAGS, Workspace
 
@@ -223,7 +224,7 @@ class SafeFileReader:
                 with open(os.open(name, READ_FLAGS, dir_fd=folder), "rb") as file:
                     yield file
                 return
-        command = [*isolated(_PRINT_FILE), os.fspath(real)]
+        command = isolated_python("-c", _PRINT_FILE, os.fspath(real))
         keep = {k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "SYSTEMROOT")}
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=keep
