@@ -155,16 +155,17 @@ async def test_an_old_request_or_decision_still_acts_once_and_is_read_off_the_lo
     assert threading.current_thread() not in journal.whole_reads
 
 
-@pytest.mark.parametrize("end", ["close", "delete", "pickle", "copy"])
+@pytest.mark.parametrize("end", ["close", "pickle", "copy", "delete", "prune", "erase"])
 def test_a_result_stays_whole_when_its_journal_goes(end, tmp_path):
     agent = agent_on(tmp_path / "data" / "j.db")
     agent.threads.add(long_thread())
     thread = agent.run("More", thread="t").thread
     saved = agent.threads.get("t").to_json()
-    if end == "delete":
-        agent.threads.delete("t")
-    elif end != "close":
+    if end in ("pickle", "copy"):
         thread = copy.deepcopy(thread) if end == "copy" else pickle.loads(pickle.dumps(thread))
+    elif end != "close":
+        with agent_on(tmp_path / "data" / "j.db") as other:
+            assert getattr(other.threads, end)({"delete": "t", "prune": 2**32, "erase": "ann"}[end])
     agent.close()
     shutil.rmtree(tmp_path / "data")
     assert thread.to_json() == saved
@@ -175,6 +176,30 @@ def delete_as_an_old_release(journal):
     journal.claim("t", "old", 1)
     journal.delete("t", "old")
     journal.release("t", "old")
+
+
+def test_a_thread_deleted_by_another_process_never_passes_for_whole():
+    agent, journal = with_long_thread()
+    result = agent.run("More", thread="t")
+    delete_as_an_old_release(journal)
+    thread = result.thread
+    assert thread.log[-1].answer == result.answer
+    for read in (
+        lambda: thread.events,
+        lambda: thread.messages,
+        lambda: thread.log[:3],
+        lambda: list(reversed(thread.log)),
+        lambda: thread.has("first"),
+        thread.fork,
+        thread.to_json,
+        lambda: pickle.dumps(result),
+        lambda: copy.copy(thread),
+        lambda: agent.threads.add(thread),
+        lambda: agent.run("Again", thread=thread),
+    ):
+        with pytest.raises(StorageError, match="has been deleted"):
+            read()
+    assert agent.threads.get("t") is None
 
 
 @pytest.mark.parametrize("user", ["ann", "bob"])

@@ -7,7 +7,6 @@ import logging
 import threading
 import time
 import traceback
-import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, suppress
@@ -29,13 +28,12 @@ from thinkact.core.events import (
 )
 from thinkact.core.journal import Head, Journal, lost
 from thinkact.core.messages import new_id
-from thinkact.core.past import Past
 from thinkact.core.secrets import hide_secrets
 from thinkact.core.thread import Thread, check_name, load_thread, read_record, state_of
 from thinkact.engine.callers import RunCaller
 from thinkact.engine.shared_writes import SharedWrite, SharedWrites
 from thinkact.journal.files import Contents, StoredFiles, encode
-from thinkact.journal.snapshots import Snapshots, is_due
+from thinkact.journal.snapshots import Snapshots, is_due, keep_copies_whole
 
 Listener = Callable[[Event], Any]
 
@@ -254,8 +252,6 @@ class _Local:
         self.claims: dict[str, Claim] = {}
         self.renewer: threading.Thread | None = None
         self.shared: SharedWrites | None = None
-        self.pasts: weakref.WeakKeyDictionary[Past, str] = weakref.WeakKeyDictionary()
-        """What copies of threads have left in the journal, with the threads' ids."""
         self.lock = threading.Lock()
 
 
@@ -310,27 +306,15 @@ class ThreadStore:
         """
         if not (self.user_configured and (thread := self.snapshots.open(thread_id))):
             return self.load(thread_id)
-        state, local = state_of(thread), self._local.get()
-        state.load_for(about)
-        with local.lock:
-            local.pasts[cast(Past, state.past)] = thread_id
+        state_of(thread).load_for(about)
         return thread
 
     async def aopen(self, thread_id: str, about: Iterable[str | None] = ()) -> Thread | None:
         check_name(thread_id, "thread's name")
         return await self.call(lambda: self.open(thread_id, about))
 
-    def keep_copies_whole(self, thread_id: str | None = None) -> None:
-        """Before a thread is deleted or the journal closed, read what copies have left there."""
-        local = self._local.get()
-        with local.lock:
-            pasts = [past for past, name in local.pasts.items() if thread_id in (None, name)]
-        for past in pasts:
-            with suppress(StorageError):  # whoever asks for it will be told
-                past.keep()
-
     def close(self) -> None:
-        self.keep_copies_whole()
+        keep_copies_whole(journal=self.journal)
         self.journal.close()
 
     def compare(self, thread: Thread) -> tuple[Head | None, int]:

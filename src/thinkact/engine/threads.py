@@ -224,7 +224,6 @@ class Threads:
     def delete(self, thread_id: str) -> bool:
         """Remove a thread, and return whether there was one. A running one raises `ThreadBusy`."""
         with self._claimed(thread_id) as token:
-            self.store.keep_copies_whole(thread_id)
             return self._delete(thread_id, token)
 
     def _delete(self, thread_id: str, token: str) -> bool:

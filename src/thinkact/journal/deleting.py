@@ -13,7 +13,7 @@ from thinkact.journal.entries import PREFIX, Entries
 from thinkact.journal.files import StoredFiles
 from thinkact.journal.ledger import Ledger
 from thinkact.journal.reminders import ReminderBook
-from thinkact.journal.snapshots import Snapshots
+from thinkact.journal.snapshots import Snapshots, keep_copies_whole
 
 
 def delete_thread(journal: Journal, thread_id: str, token: str, *, stored: bool) -> bool:
@@ -24,6 +24,7 @@ def delete_thread(journal: Journal, thread_id: str, token: str, *, stored: bool)
     """
     head, records = head_in(journal, thread_id), []
     if head and stored:
+        keep_copies_whole(thread_id=thread_id)
         Ledger(journal).keep(thread_id)
         try:
             records = (journal.read(thread_id) or (None, []))[1]

@@ -10,14 +10,17 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 from thinkact.core import codec
 from thinkact.core import events as ev
+from thinkact.core.concurrency import PerProcess
 from thinkact.core.errors import StorageError
 from thinkact.core.files import File
 from thinkact.core.journal import PAST_THE_END, Head, Journal, head_in
@@ -35,6 +38,10 @@ MIN_EVENTS = 300
 """A snapshot stands for at least this many. Fewer are read in a few milliseconds."""
 
 logger = logging.getLogger("thinkact")
+
+_unread: WeakKeyDictionary[Past, tuple[Journal, str]] = WeakKeyDictionary()
+"""What this process's copies of threads have left in a journal, and under which thread's id."""
+_unread_lock = PerProcess(threading.Lock)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +107,8 @@ class Snapshots:
         files, start = StoredFiles(self._journal, found.head.user), found.snapshot.events
         events = files.decode(found.records, thread_id, start)
         state = self._resume(found.head, found.snapshot, found.past)
+        with _unread_lock.get():
+            _unread[found.past] = self._journal, thread_id
         return load_thread(thread_id, found.head.user, events, state)
 
     def _find(self, thread_id: str) -> _Found | None:
@@ -139,8 +148,8 @@ class Snapshots:
         stored = self._journal.read(thread_id)
         if not (stored and _fits(body, stored[0], stored[1][end : end + anchors])):
             raise StorageError(
-                f"Thread {thread_id!r} has been deleted, and this copy has only its latest turns. "
-                "To keep a long thread whole, get it with `threads.get` first."
+                f"Thread {thread_id!r} has been deleted elsewhere, and this copy has only its "
+                "latest turns. To keep a long thread whole, get it with `threads.get` first."
             )
         user = stored[0].user
         files = StoredFiles(self._journal, user)
@@ -192,6 +201,18 @@ class Snapshots:
             for entry in self._entries.list():
                 if head_in(self._journal, entry.key) is None:
                     self.remove(entry.key)
+
+
+def keep_copies_whole(*, journal: Journal | None = None, thread_id: str | None = None) -> None:
+    """Read what copies have left in a journal that is to be closed, or a thread that is to go.
+
+    A thread goes by its id alone, as two agents may each have opened the same journal.
+    """
+    with _unread_lock.get():
+        pasts = [past for past, at in _unread.items() if at[0] is journal or at[1] == thread_id]
+    for past in pasts:
+        with suppress(StorageError):  # whoever asks for it will be told
+            past.keep()
 
 
 def is_due(state: State) -> bool:
