@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from thinkact import ThinkactError, UsageError
-from thinkact.core.decoding import decode, find_encoding
+from thinkact.core.decoding import find_encoding
 from thinkact.models.endpoint import read_dotenv
 
 MAX_BYTES = 1_000_000
@@ -38,11 +38,16 @@ _KINDS = {
 }
 
 
-def whole_text(data: bytes) -> str | None:
-    """The text, or None if any of it could not be read."""
-    text, encoding = decode(data)
-    is_damaged = text.count("\ufffd") > data.count("\ufffd".encode()) and encoding == "utf_8"
-    return None if is_damaged or "\0" in text else text
+def whole_text(data: bytes, path: object) -> str | None:
+    """A file's text, or None if any of it could not be read. An unclear encoding is logged."""
+    encoding = find_encoding(data)
+    text = encoding.text(data)
+    is_damaged = text.count("\ufffd") > data.count("\ufffd".encode()) and encoding.name == "utf_8"
+    if is_damaged or "\0" in text:
+        return None
+    if encoding.doubt:
+        logger.warning("%s: %s", path, encoding.doubt)
+    return text
 
 
 class Source:
@@ -63,10 +68,8 @@ class Source:
             raise UsageError(f"{error.strerror}.") from None
         if len(content) > MAX_BYTES:
             raise UsageError("The file is over 1 MB.")
-        if (text := whole_text(content)) is None:
+        if (text := whole_text(content, self.path)) is None:
             raise UsageError(NOT_TEXT)
-        if doubt := find_encoding(content).doubt:
-            logger.warning("%s: %s", self.path, doubt)
         return text
 
     def locate(self, path: str) -> str:

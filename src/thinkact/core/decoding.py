@@ -71,7 +71,9 @@ def find_encoding(data: bytes) -> Encoding:
     default = "utf-8" if "\ufffd" in sample.decode("cp1252", "replace") else "cp1252"
     scores[default] = max(scores.get(default, 0), _NOISE)
     best = max(scores, key=scores.__getitem__)
-    close = (name for name, score in scores.items() if score * _CLEAR_LEAD >= scores[best])
+    # The weights choose a reading, but do not make it any surer.
+    plain = {name: score / _WEIGHTS.get(name, 1) for name, score in scores.items()}
+    close = (e for s in (scores, plain) for e in s if s[e] * _CLEAR_LEAD >= s[best])
     is_clear = len({sample.decode(name, "replace") for name in close}) == 1
     is_text = scores[best] > _NOISE or not re.search(rb"[\x80-\xff]{2}", sample)
     return Encoding(best.replace("-", "_"), is_clear and is_text)

@@ -111,7 +111,7 @@ def _text_of(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES // 1_000_000} MB. Split it.")
-    if (text := whole_text(data)) is None:
+    if (text := whole_text(data, path)) is None:
         raise UsageError(f"{path}: {NOT_TEXT}")
     return text
 

@@ -41,6 +41,7 @@ _ACTION = '"Action:"'
 """It stands apart from the name. Otherwise each token that could end a thought is tried with
 every tool, and with many tools llama.cpp finds that too much work and drops the grammar."""
 _MOST_CALLS = 8  # in one reply
+_FEW_TOOLS = 4
 
 
 class Grammars:
@@ -63,8 +64,10 @@ class Grammars:
             return self.last if self._brief.tools else self.answer
         calls = [f"calls{n}" for n in free]
         # A model that is kept from misnaming a tool takes any that begins with the same letters.
-        # So it may misname one, and is then corrected.
-        stray = [f"STRAY {GAP}"] * (after in ("task", "result", "error", "urged"))
+        # So it may misname one, and is then corrected. Among a few, its first choice needs no help.
+        is_crowded = len(self._brief.tools) > _FEW_TOOLS
+        may_stray = after in ("result", "error", "urged") or (after == "task" and is_crowded)
+        stray = [f"STRAY {GAP}"] * may_stray
         gaps = self._gaps(free, after == "task") if asks else []
         act = f"{_ACTION} {_either([*calls, *stray, *gaps])}"
         if after == "task":
