@@ -1,18 +1,23 @@
 """The SDK's own retries, which carry a count and no key."""
 
+import asyncio
 import contextlib
-import threading
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import openai
 import pytest
 
+from support import ROOT
 from support.openai_client import WEATHER, result, said, sdk_for, user
-from support.serving import Client, HeldModel, ask, look_up, running, until
-from thinkact import Agent, Call, ModelError, Thread
+from support.serving import Client, HeldModel, ask, in_process, look_up, running, until
+from thinkact import Agent, Call, ModelError, Runner, Thread
+from thinkact.journal import InMemoryJournal
+from thinkact.journal.entries import Entries
 from thinkact.serve import create_app
 
+FIRST = {"x-stainless-retry-count": "0"}
 RETRY = {"x-stainless-retry-count": "1"}
 PAY = [user("Pay")]
 
@@ -162,26 +167,75 @@ def test_a_retry_joins_no_other_users_turn_and_no_other_request(serve, shop, sta
     assert said(sdk_for(client, "bob"), PAY, user="ann", extra_headers=RETRY).content == "Done 6."
 
 
-def test_a_retry_waits_for_an_attempt_that_is_not_saved_yet(serve, shop):
-    entered, go, arrivals = threading.Event(), threading.Event(), []
+HELLO = [user("Hi"), {"role": "assistant", "content": "Done 1."}]
+COMPLETIONS = "/v1/chat/completions"
 
-    def slow_deps(_):
-        entered.set()
-        go.wait(60)
 
-    def authenticate(request):
-        arrivals.append(request)
-        return "ann"
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (COMPLETIONS, {"messages": PAY}),
+        (COMPLETIONS, {"messages": PAY, "conversationId": "c"}),
+        (COMPLETIONS, {"messages": [*HELLO, *PAY]}),
+        (COMPLETIONS, {"messages": [user("Trimmed"), HELLO[1], *PAY]}),
+        ("/chat", {"message": "Pay", "requestId": "k"}),
+        ("/ag-ui", {"threadId": "c", "runId": "r", "messages": [PAY[0] | {"id": "m"}]}),
+    ],
+)
+async def test_a_retry_on_another_server_overtakes_an_unsaved_attempt(shop, path, body):
+    entered, go, journal = asyncio.Event(), asyncio.Event(), InMemoryJournal()
 
-    sdk = sdk_for(serve(clerk(shop), deps=slow_deps, authenticate=authenticate, may_decide="owner"))
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(said, sdk, PAY)
-        entered.wait(60)
-        retry = pool.submit(said, sdk, PAY, extra_headers=RETRY)
-        until(lambda: len(arrivals) == 2)
-        sdk.models.list()  # a round trip, so that the retry is being handled
-        go.set()
-        assert first.result().content == retry.result().content == "Done 1."
+    async def stall(_):
+        if shop.lookups:
+            entered.set()
+            await go.wait()
+
+    apps = (
+        create_app(clerk(shop, journal=journal), deps=stall),
+        create_app(clerk(shop, journal=journal)),
+    )
+    first, second = map(in_process, apps)
+    await first.post(COMPLETIONS, json={"messages": HELLO[:1]})
+    attempt = asyncio.create_task(first.post(path, json=body, headers=FIRST))
+    await entered.wait()
+    # It is newer and has said the same, so a search would choose it.
+    apps[1].state.runner.agent.threads.add(Thread.from_messages(HELLO))
+    retry = await second.post(path, json=body, headers=RETRY)
+    go.set()
+    assert ("Done 2." in retry.text, "Done 2." in (await attempt).text) == (True, True)
+    assert shop.lookups == [1, 1]
+
+
+async def test_two_runners_take_one_request_once(shop):
+    agent = clerk(shop, journal=InMemoryJournal())
+    async with Runner(agent) as one, Runner(agent.replace()) as other:
+        threads = await asyncio.gather(*(r.asubmit("Pay", request_id="k") for r in (one, other)))
+        assert [(await one.aresult(thread)).answer for thread in threads] == ["Done 1."] * 2
+    assert shop.lookups == [1]
+
+
+def test_a_first_attempt_that_arrives_after_its_retry_does_not_run(serve, shop):
+    client = serve(clerk(shop))
+    sdk = sdk_for(client)
+    assert said(sdk, PAY, extra_headers=RETRY).content == "Done 1."
+    late = client.post(COMPLETIONS, json={"model": "shop", "messages": PAY}, headers=FIRST)
+    assert (late.status_code, late.json()["error"]["code"]) == (409, "unclear_retry")
+    assert said(sdk, PAY, extra_headers={"x-stainless-retry-count": "2"}).content == "Done 1."
+    # If it was a new request after all, its SDK comes back.
+    assert said(sdk, PAY, extra_headers=RETRY).content == "Done 2."
+    assert said(sdk_for(client, max_retries=0), PAY).content == "Done 3."
+
+
+def test_a_stored_ticket_is_honoured_and_old_ones_are_removed(serve, shop):
+    saved = json.loads((ROOT / "tests/fixtures/ticket_v1.json").read_text())
+    agent = clerk(shop)
+    agent.run("Pay", thread="c", request_id=saved["entry"]["key"])
+    tickets = Entries(agent.threads.store.journal, "ticket")
+    tickets.update(saved["fingerprint"], lambda _: saved["entry"])
+    tickets.update("old", lambda _: saved["entry"] | {"time": 1}, at=1)
+    reply = serve(agent).post(COMPLETIONS, json=saved["request"], headers=RETRY)
+    assert (reply.json()["conversationId"], shop.lookups) == ("c", [1])
+    assert [entry.key for entry in tickets.list()] == [saved["fingerprint"]]
 
 
 def test_the_retry_of_a_refused_request_is_a_new_turn(serve, shop):
@@ -199,17 +253,19 @@ def test_the_retry_of_a_refused_request_is_a_new_turn(serve, shop):
     assert said(sdk, PAY, extra_headers=RETRY).content == "Done 2."
 
 
-def test_a_turn_that_the_client_has_moved_on_from_is_not_joined(serve, shop):
+def test_a_turn_that_the_client_has_moved_on_from_is_neither_joined_nor_run_again(serve, shop):
     sdk, named = sdk_for(serve(clerk(shop))), {"extra_body": {"conversationId": "c"}}
     for text in ("Yes", "No"):
         said(sdk, [user(text)], **named)
     timed_out = RETRY | {"x-stainless-read-timeout": "0.001"}
     assert said(sdk, [user("Yes")], extra_headers=timed_out, **named).content == "Done 1."
-    assert said(sdk, [user("Yes")], extra_headers=RETRY, **named).content == "Done 3."
+    with pytest.raises(openai.ConflictError, match="send it again"):
+        said(sdk.with_options(max_retries=0), [user("Yes")], extra_headers=RETRY, **named)
+    assert said(sdk, [user("Yes")], **named).content == "Done 3."
 
 
 def test_a_turn_from_before_the_first_attempt_is_not_joined(serve, shop, monkeypatch):
-    monkeypatch.setattr("thinkact.serve.adapters.openai.retries.LONGEST_PAUSE", 0)
+    monkeypatch.setattr("thinkact.serve.tickets.LONGEST_PAUSE", 0)
     sdk = sdk_for(serve(clerk(shop)))
     said(sdk, PAY)
     quick = RETRY | {"x-stainless-read-timeout": "1e-9"}

@@ -62,6 +62,11 @@ class Client(httpx2.Client):
             return list(events)
 
 
+def in_process(app):
+    """An async client that calls the app with no socket."""
+    return httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost")
+
+
 def _parse(lines):
     label = None
     for line in lines:

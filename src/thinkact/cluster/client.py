@@ -11,7 +11,7 @@ from typing import Any
 import temporalio.client
 from temporalio.service import RPCError, RPCStatusCode
 
-from thinkact import Agent, Runner, StaleThread, ThinkactError, Thread, ThreadBusy, UsageError
+from thinkact import Agent, Runner, StaleThread, Thread, ThreadBusy, UsageError
 from thinkact.cluster.connection import (
     CALL_SECONDS,
     check_settings,
@@ -165,9 +165,7 @@ class TemporalExecutor:
             agent = self._tenants.forgetful.in_role("client")
             message = message and [NO_MEMORY, *([message] if isinstance(message, str) else message)]
         deps = await call_hook(self._deps, asked.user) if self._deps else None
-        imported = asked.history and not await self._threads.ainfo(asked.thread_id)
-        if asked.history and imported:
-            await self._threads.aadd(asked.history)
+        imported = await asked.import_history(self._threads)
         try:
             return await agent.aaccept(
                 message,
@@ -187,8 +185,7 @@ class TemporalExecutor:
             return held
         except UsageError:
             if imported:  # or it would look as if it were running
-                with suppress(ThinkactError):
-                    await self._threads.adelete(asked.thread_id)
+                await asked.drop_history(self._threads)
             raise
 
     async def _has_no_memory(self, thread_id: str) -> bool:

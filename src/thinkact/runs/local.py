@@ -8,7 +8,6 @@ import inspect
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -182,9 +181,7 @@ class LocalExecutor:
     async def _carry_out(self, run: _Task, asked: Submission, thread: str | Thread) -> None:
         threads, imported = self._agent.threads, False
         try:
-            if asked.history and not await threads.ainfo(asked.thread_id):
-                await threads.aadd(asked.history)
-                imported = True
+            imported = await asked.import_history(threads)
             if isinstance(thread, Thread):
                 agent = await self._tenants.agent_of(thread)
             else:
@@ -197,9 +194,8 @@ class LocalExecutor:
                 log_failure(logging.ERROR, f"Could not run thread {asked.thread_id!r}", error)
             elif run.accepted and not isinstance(error, ThreadBusy):
                 logger.warning("Thread %r failed: %s", asked.thread_id, error)
-            if imported and not run.accepted:  # or it would be carried on
-                with suppress(ThinkactError):
-                    await threads.adelete(asked.thread_id)
+            if imported and not (run.accepted or isinstance(error, ThreadBusy)):
+                await asked.drop_history(threads)  # or it would be carried on
 
     async def _run_to_rest(
         self, run: _Task, agent: Agent[Any], asked: Submission, thread: str | Thread

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from thinkact.core import events as ev
+from thinkact.core.errors import StaleThread, ThinkactError
 from thinkact.core.events import Approve, Decision, Pending
 from thinkact.core.messages import new_id
 from thinkact.core.past import at_hand
 from thinkact.core.thread import Thread, decided, is_same
 from thinkact.engine.admission import Content, Post
+from thinkact.engine.threads import Threads
 from thinkact.tools.tool import Tool
 
 
@@ -49,6 +52,20 @@ class Submission:
     @property
     def only_decides(self) -> bool:
         return self.message is None and bool(self.decisions)
+
+    async def import_history(self, threads: Threads) -> bool:
+        """Save the history, and return whether it did. A repeat elsewhere may have been first."""
+        if self.history and not await threads.ainfo(self.thread_id):
+            with suppress(StaleThread):
+                await threads.aadd(self.history)
+                return True
+        return False
+
+    async def drop_history(self, threads: Threads) -> None:
+        """After a refusal, delete the history, unless a repeat elsewhere has gone on in it."""
+        with suppress(ThinkactError):
+            if self.history and not await threads.aevents(self.thread_id, len(self.history.log)):
+                await threads.adelete(self.thread_id)
 
     def wrote(self, event: ev.Event) -> bool:
         """Whether the event is this submission's message, or one of its decisions."""

@@ -21,6 +21,7 @@ from thinkact.core.messages import new_id
 from thinkact.core.thread import check_name, load_thread, scoped_id
 from thinkact.journal.entries import PREFIX
 from thinkact.serve.errors import bad_request, not_found
+from thinkact.serve.tickets import Tickets
 
 MAX_ID = 200
 MAX_CACHED = 10_000
@@ -53,6 +54,7 @@ class Conversations:
         self.runner = runner
         self.agent = runner.agent
         self.threads = runner.agent.threads
+        self.tickets = Tickets(self.threads.store.journal)
         self._waits: dict[str, tuple[float, list[ev.Paused | ev.Transferred]]] = {}
 
     async def locate(

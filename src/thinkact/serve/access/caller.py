@@ -37,6 +37,7 @@ from thinkact.serve.access.remembered import UserFacts
 from thinkact.serve.access.shown import Card, Conversation, Placed, Transcript
 from thinkact.serve.conversations import Conversations, Location, Log, branch_of
 from thinkact.serve.errors import Refusal, bad_request, not_found
+from thinkact.serve.tickets import RequestAttempt, Ticket
 
 if TYPE_CHECKING:
     from thinkact.memory import Entry
@@ -141,23 +142,34 @@ class Caller:
         return await self._reader.transcript(location, thread, held, inbox)
 
     @_filtered
-    async def since_last_message(self, conversation: Conversation, end: int) -> Placed:
-        """The events before position `end`, from the user's last message on."""
+    async def since_last_message(self, conversation: Conversation, end: int | None) -> Placed:
+        """The events from the user's last message on, of those before position `end`."""
         if not conversation.exists:
             return []
         location = await self._reader.locate(conversation, as_decider=True)
-        thread = await self._conversations.read(location, about=())
-        log = at_hand(thread.log, end)
-        if len(log) < min(end, len(thread.log)) and not any(map(_is_users, log)):
-            log = (await self._conversations.read(location)).events[:end]
+        first, log = await self._lately(location, end)
         start = max((at for at, event in enumerate(log) if _is_users(event)), default=0)
-        event_filter, first = (
-            self._reader.filter_for(location),
-            min(end, len(thread.log)) - len(log),
-        )
+        event_filter = self._reader.filter_for(location)
         await event_filter.recall(log[:start])
         placed = enumerate(log[start:], first + start)
         return [(at, shown) for at, e in placed if (shown := await event_filter.event(e))]
+
+    async def _lately(self, location: Location, end: int | None) -> tuple[int, Log]:
+        """The latest events before `end`, and the first one's position.
+
+        They reach back to a message of the user's, and a long thread's older ones are not read.
+        """
+        thread = await self._conversations.read(location, about=())
+        length, log = len(range(len(thread.log))[:end]), at_hand(thread.log, end)
+        spoke = (
+            e.kind == "user"
+            for e in log
+            if isinstance(e, ev.UserMessage) and e.thread_id == thread.id
+        )
+        if len(log) < length and not any(spoke):
+            await thread.aload()
+            log = thread.events[:end]
+        return length - len(log), log
 
     @_filtered
     async def file(self, conversation: Conversation, digest: str, name: str) -> tuple[File, bytes]:
@@ -176,11 +188,12 @@ class Caller:
         event_filter = self._reader.filter_for(location)
 
         async def earlier() -> Log:
-            return (await self._conversations.read(location)).events[:position]
+            return (await self._lately(location, position))[1]
 
-        past = await earlier() if position is None else []
-        await event_filter.recall(past)
-        start = position or len(past)
+        if (start := position) is None:
+            first, past = await self._lately(location, None)
+            await event_filter.recall(past)
+            start = first + len(past)
         following = self._conversations.runner.watch(location.thread_id, location.user, start)
         return Feed(following, event_filter, self._viewer, earlier if position else None)
 
@@ -318,6 +331,27 @@ class Caller:
 
     async def _own_thread(self, conversation: Conversation) -> Thread:
         return await self._conversations.read(await self._reader.locate(conversation))
+
+    @_filtered
+    async def ticket(self, attempt: RequestAttempt) -> Ticket:
+        """The ticket that all the attempts at one of this caller's requests share."""
+        tickets = self._conversations.tickets
+        return await self._threads.store.call(lambda: tickets.take(attempt, self.user))
+
+    @_filtered
+    async def settle(self, ticket: Ticket, wanted: Conversation) -> Conversation:
+        """The conversation for a request: `wanted`, unless another attempt has chosen first."""
+        tickets = self._conversations.tickets
+        name = await self._threads.store.call(lambda: tickets.settle(ticket, self.user, wanted.id))
+        return wanted if name == wanted.id else await self.open(name)
+
+    @_filtered
+    async def unclear(self, ticket: Ticket) -> Refusal:
+        """The refusal of an attempt that may be an answered request's, and may be a new one's."""
+        tickets = self._conversations.tickets
+        await self._threads.store.call(lambda: tickets.note_refusal(ticket, self.user))
+        problem = "An equal request has been answered, and this may be a repeat of it. "
+        return Refusal(409, "unclear_retry", problem + "To run it once more, send it again.")
 
     @_filtered
     async def ends_with(self, conversation: Conversation, position: int, time: float) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -16,6 +18,7 @@ from thinkact.core.messages import Json
 from thinkact.serve.access.client_input import client_tool
 from thinkact.serve.errors import bad_request
 from thinkact.serve.http.files import uploaded, without_links
+from thinkact.serve.tickets import RequestAttempt
 
 _TASK_HEADER = "thinkact-task"
 
@@ -80,6 +83,14 @@ class CompletionRequest(BaseModel):
         names = (headers.get("x-openwebui-user-id"), self.safety_identifier, self.user)
         return next((str(name) for name in names if name not in (None, "")), "")
 
+    def attempt(self, headers: Mapping[str, str], sender: object) -> RequestAttempt:
+        """This request as one of an SDK's attempts. Those of each `sender` are kept apart."""
+        content = self.model_dump_json(exclude={"stream", "stream_options"})
+        counted = headers.get("x-stainless-retry-count")
+        count = None if counted is None else int(_number(counted) or 0)
+        timeout = headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout")
+        return RequestAttempt(fingerprint_of(sender, content), count, _number(timeout))
+
     def history(self, start: int = 0) -> list[Json]:
         """The messages, with attachments as `File`s, and without the links that we added."""
         return list(map(_readable, self.messages[start:]))
@@ -104,6 +115,17 @@ class CompletionRequest(BaseModel):
     @property
     def must_call(self) -> bool:
         return bool(self.tools) and self.tool_choice not in (None, "auto", "none")
+
+
+def fingerprint_of(sender: object, content: str) -> str:
+    return hashlib.sha256(f"{sender!r}{content}".encode()).hexdigest()[:24]
+
+
+def _number(header: str | None) -> float | None:
+    with suppress(ValueError):
+        if 0 < (number := float(header or "")) < float("inf"):
+            return number
+    return None
 
 
 def _subject_of(token: str) -> str:

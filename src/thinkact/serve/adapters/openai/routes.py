@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from thinkact.core import events as ev
 from thinkact.core.messages import Json
 from thinkact.serve.access import (
     Caller,
@@ -19,22 +21,21 @@ from thinkact.serve.access import (
     missed_of,
     texts_of,
 )
-from thinkact.serve.adapters.openai import matching, retries
-from thinkact.serve.adapters.openai.form import CompletionRequest, is_side_task
+from thinkact.serve.adapters.openai import matching
+from thinkact.serve.adapters.openai.form import CompletionRequest, fingerprint_of, is_side_task
 from thinkact.serve.adapters.openai.matching import ClientHistory
 from thinkact.serve.adapters.openai.replies import ClientTurn, CompletionWriter
-from thinkact.serve.adapters.openai.retries import RecentAttempts, RequestAttempt
 from thinkact.serve.adapters.openai.shortcuts import RecentReplies, ReplyPlace
 from thinkact.serve.errors import Refusal, not_found
 from thinkact.serve.http.bodies import EventStream, Reply, read_body
 from thinkact.serve.http.files import FileLinks
+from thinkact.serve.tickets import Ticket
 
 _OTHER_RESULTS = ("already_decided", "not_waiting")
 
 
 class OpenAi:
     def __init__(self) -> None:
-        self._attempts = RecentAttempts()
         self._replies = RecentReplies()
 
     async def models(self, request: Request) -> Response:
@@ -72,21 +73,22 @@ class OpenAi:
         self, caller: Caller, body: CompletionRequest, headers: Mapping[str, str]
     ) -> tuple[Conversation, Feed, list[str]]:
         """Start or join the request's turn. Also gives what the client has missed."""
+        sender = (caller.agent_name, caller.user)
         if key := headers.get("idempotency-key"):
-            history = ClientHistory.of(body.history())
-            turn = await _status(caller, history) or await _send(caller, body, history, key)
-            return *turn, await _missed(caller, *turn, history)
-        attempt = RequestAttempt.of(body, headers, caller.user)
-        async with self._attempts.admitting(attempt) as repeats:
-            place = None if repeats else self._replies.take(caller.user, body.messages)
-            if place and (went_on := await _go_on(caller, body, place, attempt.new_id())):
-                return went_on
-            history = ClientHistory.of(body.history())
-            turn = (
-                await _status(caller, history)
-                or (await _join(caller, body, history, attempt) if repeats else None)
-                or await _send(caller, body, history, attempt.new_id(), attempt.new_id())
+            history, ticket = (
+                ClientHistory.of(body.history()),
+                Ticket(fingerprint_of(sender, key), key),
             )
+            turn = await _status(caller, history) or await _send(caller, body, history, ticket, key)
+            return *turn, await _missed(caller, *turn, history)
+        ticket = await caller.ticket(attempt := body.attempt(headers, sender))
+        place = None if ticket.issued else self._replies.take(caller.user, body.messages)
+        if place and (went_on := await _go_on(caller, body, place, ticket)):
+            return went_on
+        history = ClientHistory.of(body.history())
+        turn = await _status(caller, history) or await _send_attempt(
+            caller, body, history, ticket, attempt.timeout
+        )
         return *turn, await _missed(caller, *turn, history)
 
 
@@ -125,7 +127,7 @@ async def _sender(
 
 
 async def _go_on(
-    caller: Caller, body: CompletionRequest, place: ReplyPlace, key: str
+    caller: Caller, body: CompletionRequest, place: ReplyPlace, ticket: Ticket
 ) -> tuple[Conversation, Feed, list[str]] | None:
     """Send the last message to the conversation of the reply before it, if that is its latest."""
     if body.conversation_id or not caller.is_one_person:
@@ -134,9 +136,11 @@ async def _go_on(
     is_own = conversation.exists and conversation.user == caller.user
     if not (is_own and matching.has_made_id(conversation)):
         return None
-    history, send = ClientHistory.of(body.history(-3)), await _sender(caller, body, key)
+    history, send = ClientHistory.of(body.history(-3)), await _sender(caller, body, ticket.key)
     async with caller.exclusively(conversation):
         if not await caller.ends_with(conversation, place.position, place.time):
+            return None
+        if await caller.settle(ticket, conversation) is not conversation:
             return None
         feed = await send(conversation, history.message)
     if feed.start == place.position + 1:
@@ -148,18 +152,20 @@ async def _send(
     caller: Caller,
     body: CompletionRequest,
     history: ClientHistory,
-    key: str,
-    new: str | None = None,
+    ticket: Ticket,
+    key: str | None = None,
 ) -> tuple[Conversation, Feed]:
     """Send the request to the conversation that it continues, or to a new one.
 
-    `new` is the id for a new conversation. Without one, the id is made from `key`.
+    `key` is the client's own id for the request, which may have outlived its ticket.
     """
     name, message = body.conversation_id, history.message
-    send, source = await _sender(caller, body, key), None
+    send, source = await _sender(caller, body, ticket.key), None
     if known := name or history.named:
         conversation = await caller.open(known)
         try:
+            if conversation.exists and ticket.issued and not (message or history.results):
+                return conversation, await caller.watch(conversation)
             if conversation.exists:
                 return conversation, await send(conversation, message, history.results)
         except Refusal as refusal:
@@ -167,52 +173,62 @@ async def _send(
             if name or refusal.code not in _OTHER_RESULTS:
                 raise
             source = HistorySource(conversation)
-    conversation = await caller.open(name or new, key)
+    conversation = await caller.open(name or ticket.place, ticket.key)
+    if conversation.exists and ticket.issued and not message:
+        return conversation, await caller.watch(conversation)
     # Among strangers who share a key, another's conversation could hold just the same words.
-    if history.follows_on and caller.is_one_person and not (known or conversation.exists):
-        recorded = await caller.as_recorded(history.earlier)
-        search = matching.ConversationSearch(caller, recorded, None if new else key)
-        match = await search.best()
-        if match and match.cut is None and not match.repeat:
-            # Of two requests with one history, the second must branch off and not steer the first.
-            async with caller.exclusively(match.conversation):
-                match = await search.match(match.conversation)
-                # The results of the client's tools could not lead back to an id that it chose.
-                leads_back = match and (matching.has_made_id(match.conversation) or not body.tools)
-                if match and match.cut is None and leads_back:
-                    return match.conversation, await send(match.conversation, message)
-        if match and match.repeat:
-            return match.conversation, await send(match.conversation, message)
-        if match:
-            branch = (match.conversation, match.cut)
-            return conversation, await send(conversation, message, branch=branch)
-        source = await search.source()
-        # The staff would never see a new conversation, so an edit must not lead away from them.
-        if source and source.conversation.human and not source.went_on:
-            return source.conversation, await send(source.conversation, message)
-    return conversation, await send(conversation, message, history=history.earlier, source=source)
+    if known or conversation.exists or not (history.follows_on and caller.is_one_person):
+        return conversation, await send(
+            conversation, message, history=history.earlier, source=source
+        )
+
+    async def send_to(wanted: Conversation, **start: object) -> tuple[Conversation, Feed]:
+        """Attempts may search at once and find different ones, so the journal has the last word."""
+        chosen = await caller.settle(ticket, wanted)
+        return chosen, await send(chosen, message, **start)
+
+    search = matching.ConversationSearch(caller, await caller.as_recorded(history.earlier), key)
+    match = await search.best()
+    if match and match.cut is None and not match.repeat:
+        # Of two requests with one history, the second must branch off and not steer the first.
+        async with caller.exclusively(match.conversation):
+            match = await search.match(match.conversation)
+            # The results of the client's tools could not lead back to an id that it chose.
+            leads_back = match and (matching.has_made_id(match.conversation) or not body.tools)
+            if match and match.cut is None and leads_back:
+                return await send_to(match.conversation, branch=(match.conversation, None))
+    if match and match.repeat:
+        return match.conversation, await send(match.conversation, message)
+    if match:
+        return await send_to(conversation, branch=(match.conversation, match.cut))
+    source = await search.source()
+    # The staff would never see a new conversation, so an edit must not lead away from them.
+    if source and source.conversation.human and not source.went_on:
+        conversation = source.conversation
+    return await send_to(conversation, history=history.earlier, source=source)
 
 
-async def _join(
-    caller: Caller, body: CompletionRequest, history: ClientHistory, attempt: RequestAttempt
-) -> tuple[Conversation, Feed] | None:
-    """Join the turn that an earlier attempt began, if there is one.
+async def _send_attempt(
+    caller: Caller,
+    body: CompletionRequest,
+    history: ClientHistory,
+    ticket: Ticket,
+    timeout: float | None,
+) -> tuple[Conversation, Feed]:
+    """`_send`, but refuse an attempt that may just as well belong to a new request.
 
-    Results of this server's calls need no such search, since a decision acts only once.
+    To run such a one could repeat a tool, and to give it the old answer could lose a message.
     """
-    name, turn = body.conversation_id, None
-    if known := name or history.named:
-        conversation = await caller.open(known)
-        if conversation.exists and not (history.message or history.results):
-            return conversation, await caller.watch(conversation)
-        turn = await retries.turn_in(caller, attempt, conversation)
-    if not (turn or name):
-        anywhere = history.follows_on and caller.is_one_person
-        turn = await retries.latest_turn(caller, attempt, anywhere=anywhere)
-    # A crash can leave a new conversation with its history, and without the request's message.
-    if turn is None or (turn.key is None and history.message):
-        return None
-    if turn.key is None or turn.conversation.status == "cancelled":  # or it would be resumed
-        return turn.conversation, await caller.watch(turn.conversation)
-    send = await _sender(caller, body, turn.key)
-    return turn.conversation, await send(turn.conversation, history.message)
+    if ticket.overtaken:
+        name = body.conversation_id or history.named or ticket.place
+        if (earlier := await caller.open(name, ticket.key)).exists and not earlier.running:
+            raise await caller.unclear(ticket)
+    conversation, feed = await _send(caller, body, history, ticket)
+    # A client that went on before it could have timed out has probably had that answer.
+    if ticket.issued and history.message and time.time() - ticket.issued < (timeout or 0):
+        for at, event in await caller.since_last_message(conversation, None):
+            match event:
+                case ev.UserMessage(kind="user", steers=False, request_id=str(other)):
+                    if other != ticket.key and at > feed.start:
+                        raise await caller.unclear(ticket)
+    return conversation, feed
