@@ -5,11 +5,13 @@ import re
 import subprocess
 import sys
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from support.agents import call, get_weather, payments, scripted
-from thinkact import Approve, Deny, Provide, Thread, Tool, tool
+from thinkact import Approve, Deny, Image, Provide, Thread, Tool, UsageError, tool
 from thinkact.engine import code_block
 
 
@@ -123,6 +125,34 @@ def test_a_block_waits_for_decisions_and_answers_and_goes_on_from_there():
         result = agent.run(thread=thread, decisions={result.pending[0].id: decision})
     assert len(paid) == 1
     assert seen(agent) == f"Observation: start\ndenied\n{paid[0]} Li 42"
+
+
+def test_pictures_and_the_count_of_calls_outlast_a_pause(monkeypatch):
+    monkeypatch.setattr(code_block, "MAX_CALLS", 3)
+    picture = Image.from_bytes(b"dot", "image/png")
+    pay, paid = payments(approval=lambda call, _: call.arguments["amount"] == 1)
+    blocks = block("draw(); pay(1)"), block("for n in range(9): pay(n)")
+    agent = coding(*blocks, tools=[pay, tool(name="draw")(lambda: picture)])
+    result = agent.run("Go")
+    while result.pending:
+        result = agent.run(thread=result.thread, decisions={result.pending[0].id: Approve()})
+    assert agent.model.requests[1].messages[-1].images == (picture,)
+    assert paid == [1, 0, 1, 2]
+    assert "may make 3 calls" in seen(agent)
+
+
+def test_a_validator_that_breaks_does_not_hide_the_calls_made():
+    def ship(to: Annotated[str, AfterValidator(lambda name: {}[name])]): ...
+
+    agent = coding(block("pay(1); ship('Mars')"), tools=[payments()[0], ship])
+    agent.run("Go")
+    assert "pay(amount=1) -> paid 1" in seen(agent)
+
+
+def test_two_tools_cannot_share_a_name_in_code():
+    tools = [tool(name=name)(lambda: 1) for name in ("get-sum", "get_sum")]
+    with pytest.raises(UsageError, match="both be get_sum"):
+        coding(tools=tools).run("Go")
 
 
 def test_it_goes_on_in_another_process(tmp_path):

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from thinkact.core.errors import UsageError
 from thinkact.core.messages import Call
-from thinkact.core.protocol import ASK_USER, RUN_PYTHON, WITHDRAW
+from thinkact.core.protocol import ASK_USER, RUN_PYTHON, WITHDRAW, python_name
 from thinkact.tools.tool import FunctionTool, Tool
 from thinkact.tools.toolset import Toolset, overrides
 
@@ -48,6 +48,8 @@ class Catalog:
             self.tools[tool.name] = tool
         # A block of code is a call in the log, but the model does not write it as one.
         named = [t for t in self.tools.values() if not (t.name == RUN_PYTHON and t.resumable)]
+        if len(named) < len(self.tools):
+            _check_python_names([ASK_USER, *(tool.name for tool in named)])
         self.listed = tuple(tool.spec for tool in named if tool.listed)
         self.unlisted = tuple(tool.spec for tool in named if not tool.listed)
 
@@ -55,6 +57,17 @@ class Catalog:
         """The call as it will run: one that stands for another tool's becomes that tool's."""
         tool = self.tools.get(call.name)
         return tool.resolve(call, self.tools) if tool else call
+
+
+def _check_python_names(names: Iterable[str]) -> None:
+    """Refuse two tools that code would call by one name, as it could reach only one of them."""
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(python_name(name), name)) != name:
+            raise UsageError(
+                f"The tools {other!r} and {name!r} would both be {python_name(name)} in code. "
+                "Rename one with @tool(name=...), or leave it out."
+            )
 
 
 class AgentTools:

@@ -20,10 +20,11 @@ import pydantic_monty as monty
 from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import Refuse, ToolError
 from thinkact.core.events import CallFinished, Suspended
-from thinkact.core.messages import Call, Image, Json, Limits
+from thinkact.core.messages import Call, Json, Limits
 from thinkact.core.moves import account_of
 from thinkact.core.observation import as_stored, observe, value_of
 from thinkact.core.protocol import ASK_USER, RUN_PYTHON, python_name
+from thinkact.core.secrets import hide_secrets
 from thinkact.core.state import Job
 from thinkact.core.wording import say
 from thinkact.engine.guards import guarded_question
@@ -37,7 +38,7 @@ MAX_CALLS = 1000
 LIMITS: monty.ResourceLimits = {
     "max_feed_duration_secs": 30,
     "max_memory": 256 * 2**20,
-    "max_suspensions": 2 * MAX_CALLS,  # Monty also stops to look a name up
+    "max_suspensions": 3 * MAX_CALLS,  # Monty also stops for a name, the clock or a sleep
 }
 
 
@@ -60,39 +61,37 @@ class CodeBlock(NestingTool):
         # A start with no inner event means that the block made no call, so nothing is repeated.
         inner = run.inside(job, self.settings_inside(run.settings))
         inner.catalog = run.catalog
-        block = _Block(inner)
+        block = _Block(inner, arguments["code"])
         try:
-            return await block.run(arguments["code"])
+            return await block.run()
         finally:
             await block.interpreter.close()
 
 
 class _Block:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, code: str) -> None:
         self._run = run
+        self._code = code
         names = [*run.catalog.tools, *[ASK_USER] * run.ask_user]
         self._names = {python_name(name): name for name in names if name != RUN_PYTHON}
         self.interpreter = Interpreter(self._names)
         self._earlier = ""
         """What was printed before a pause, and notes on approvers' edits."""
-        self._images: list[Image] = []
 
-    async def run(self, code: str) -> Any:
-        self._code = code
-        language = self._run.state.turn.language
+    async def run(self) -> Any:
+        state, language = self._run.state, self._run.state.turn.language
         try:
-            at = await (
-                self._pick_up() if self._run.state.suspended else self.interpreter.start(code)
-            )
+            at = await (self._pick_up() if state.suspended else self.interpreter.start(self._code))
             while isinstance(at, Reached):
                 at = await self._call(at)
         except BlockFailed as failure:
             hint = "\n" + say(language, "block_fresh") if "NameError" in str(failure) else ""
-            account = account_of(self._run.state)
-            raise ToolError(f"{failure}{hint}{account}\n{self._printed()}".strip()) from None
+            problem = f"{failure}{hint}{account_of(state)}\n{self._printed()}"
+            raise ToolError(problem.strip()) from None
         value = "" if at.value is None else observe(at.value).text
         text = (self._printed() + value).rstrip() or say(language, "block_silent")
-        return [text, *self._images] if self._images else text
+        images = [image for result in state.messages for image in result.images]
+        return [text, *images] if images else text
 
     def _printed(self) -> str:
         return self._earlier + self.interpreter.printed
@@ -121,10 +120,13 @@ class _Block:
         run, state = self._run, self._run.state
         if run.spent == "seconds":
             raise BlockFailed(say(state.turn.language, "seconds"))
+        if len(state.messages) >= MAX_CALLS:  # one to a call, and they outlast a pause
+            raise BlockFailed(say(state.turn.language, "block_calls", limit=MAX_CALLS))
         try:
             call = self._as_call(reached)
-        except (ToolError, TypeError, ValueError) as error:
-            return await self.interpreter.resume(None, TypeError(f"{reached.function}: {error}"))
+        except Exception as error:  # a tool's own validator may raise anything
+            problem = hide_secrets(f"{reached.function}: {error}")
+            return await self.interpreter.resume(None, TypeError(problem))
         try:
             call = await guarded_question(run, call)
         except Refuse as refusal:
@@ -146,7 +148,6 @@ class _Block:
         result = job.result
         assert result
         self._earlier += job.edit_note(state.turn.language)
-        self._images += result.images
         if result.outcome == "ok":
             return await self.interpreter.resume(value_of(result.output, result.structured))
         kind = PermissionError if result.outcome == "denied" else RuntimeError
@@ -197,6 +198,7 @@ class Interpreter:
         self._printed = monty.CollectString()
         self._stack = ExitStack()
         self._busy = threading.Lock()
+        self._closing = False
         self._worker: int | None = None
         self._paused: monty.FunctionSnapshot | None = None
 
@@ -207,9 +209,9 @@ class Interpreter:
     async def start(self, code: str) -> Reached | Ended:
         return await self._step(lambda: self._session().feed_start(code, **self._host()))
 
-    async def restore(self, snapshot: str) -> Reached | Ended:
+    async def restore(self, snapshot: str) -> None:
         state = base64.b64decode(snapshot)
-        return await self._step(lambda: self._session().load_snapshot(state, **self._host()))
+        await self._step(lambda: self._session().load_snapshot(state, **self._host()))
 
     async def resume(self, value: Any, error: Exception | None = None) -> Reached | Ended:
         result: monty.ExternalResult = {"exception": error} if error else {"return_value": value}
@@ -219,6 +221,7 @@ class Interpreter:
         return base64.b64encode(await self._in_thread(self._at_call().dump)).decode()
 
     async def close(self) -> None:
+        self._closing = True
         if self._busy.locked() and self._worker:  # cancelled in mid-computation
             with suppress(OSError):
                 os.kill(self._worker, signal.SIGTERM)
@@ -237,6 +240,8 @@ class Interpreter:
             pool.checkout(script_name="block", limits=LIMITS, os_policy={"sleep": "zero"})
         )
         self._worker = session.worker_pid
+        if self._closing:  # too early for `close` to find the worker
+            raise BlockFailed
         return session
 
     async def _step(self, move: Callable[[], Any]) -> Reached | Ended:

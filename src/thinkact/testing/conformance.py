@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import cast
 
 from thinkact.core.errors import ThreadBusy
-from thinkact.core.journal import Head, Journal, ReadsHeads
+from thinkact.core.journal import Head, Journal, ReadsHeads, heads_until
+from thinkact.journal.entries import Entries
 
 LONG = 60.0
 SHORT = 0.05
@@ -26,21 +26,12 @@ def _write(journal: Journal, head: Head, *records: str) -> None:
     journal.release(head.id, "writer")
 
 
-@contextmanager
-def _refused() -> Iterator[None]:
+def _is_refused(method: Callable[..., None], *arguments: object) -> bool:
     try:
-        yield
+        method(*arguments)
     except ThreadBusy:
-        return
-    raise AssertionError("ThreadBusy was not raised")
-
-
-def _succeeds(attempt: Callable[[], None]) -> bool:
-    try:
-        attempt()
-    except ThreadBusy:
-        return False
-    return True
+        return True
+    return False
 
 
 class JournalConformance:
@@ -93,6 +84,25 @@ class JournalConformance:
         assert journal.heads(status="waiting", user="ann", limit=1) == [a]
         assert journal.heads(limit=2) == [d, b]
         assert journal.heads(limit=0) == []
+        assert heads_until(journal, c.updated, status=None, user=None, limit=None) == [c, a]
+        assert heads_until(journal, b.updated, status="waiting", user=None, limit=1) == [c]
+        assert heads_until(journal, c.updated, status=None, user="ann", limit=1) == [a]
+
+    def test_it_keeps_entries_beside_threads(self, journal: Journal) -> None:
+        """Those have a status that no thread has, a time below zero, and perhaps a long summary."""
+        entries, data = Entries(journal, "inbox"), {"text": "长" * 100_000}
+        _write(journal, _head("t"))
+        for key, at in [("late", 1766650002.25), ("early", 1766650000.125)]:
+            entries.update(key, lambda _: data, user="ann", at=at)
+        assert [(each.key, each.data) for each in entries.list()] == [
+            ("early", data),
+            ("late", data),
+        ]
+        assert journal.heads(limit=1) == [_head("t")]
+        entries.remove("early")
+        assert [(each.key, each.at) for each in entries.list(user="ann")] == [
+            ("late", 1766650002.25)
+        ]
 
     def test_head_if_it_has_one_agrees_with_read(self, journal: Journal) -> None:
         if not hasattr(journal, "head"):
@@ -112,18 +122,15 @@ class JournalConformance:
         journal.claim("t", "a", LONG)
         journal.claim("other", "b", LONG)
         journal.release("t", "b")
-        with _refused():
-            journal.claim("t", "b", LONG)
-        with _refused():
-            journal.append("t", "b", 0, ["1"], _head("t"))
+        assert _is_refused(journal.claim, "t", "b", LONG)
+        assert _is_refused(journal.append, "t", "b", 0, ["1"], _head("t"))
         journal.release("t", "a")
-        with _refused():
-            journal.append("t", "a", 0, ["1"], _head("t"))
+        assert _is_refused(journal.append, "t", "a", 0, ["1"], _head("t"))
         journal.claim("t", "b", LONG)
 
     def test_of_many_at_once_one_gets_the_claim(self, journal: Journal) -> None:
         def contend(token: int) -> bool:
-            return _succeeds(lambda: journal.claim("t", str(token), LONG))
+            return not _is_refused(journal.claim, "t", str(token), LONG)
 
         with ThreadPoolExecutor(8) as pool:
             assert sum(pool.map(contend, range(16))) == 1
@@ -134,11 +141,9 @@ class JournalConformance:
         time.sleep(SHORT * 3)
         journal.claim("t", "next", LONG)
         assert list(journal.renew({"t": "stalled"}, LONG)) == ["t"]
-        with _refused():
-            journal.delete("t", "stalled")
+        assert _is_refused(journal.delete, "t", "stalled")
         for _ in range(2):  # while the next writer holds the thread, and after it has left
-            with _refused():
-                journal.append("t", "stalled", 1, ["2"], _head("t", "waiting"))
+            assert _is_refused(journal.append, "t", "stalled", 1, ["2"], _head("t", "waiting"))
             journal.release("t", "next")
         assert journal.read("t") == (_head("t"), ["1"])
 
@@ -147,16 +152,14 @@ class JournalConformance:
         time.sleep(SHORT * 3)
         journal.append("t", "a", 0, ["1"], _head("t"))
         assert not journal.renew({"t": "a"}, LONG)
-        with _refused():
-            journal.claim("t", "b", LONG)
+        assert _is_refused(journal.claim, "t", "b", LONG)
 
     def test_a_forced_claim_replaces_a_live_one(self, journal: Journal) -> None:
         journal.claim("t", "a", LONG)
         journal.claim("u", "c", LONG)
         journal.claim("t", "b", LONG, force=True)
         assert list(journal.renew({"t": "a", "u": "c"}, LONG)) == ["t"]
-        with _refused():
-            journal.append("t", "a", 0, ["1"], _head("t"))
+        assert _is_refused(journal.append, "t", "a", 0, ["1"], _head("t"))
 
     def test_deleting_leaves_nothing_and_harms_no_other(self, journal: Journal) -> None:
         _write(journal, _head("other"), "kept")
