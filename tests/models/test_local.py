@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
@@ -84,6 +85,27 @@ async def test_a_grammar_is_obeyed_and_a_long_reply_is_cut(model):
     text, completion = await reply(model, ENDLESS)
     assert text.startswith("one two one two")
     assert completion.finish == "length"
+
+
+@pytest.mark.parametrize("where", ["system", "user", "assistant", "tool"])
+async def test_text_does_not_become_a_special_token(tiny, model, where):
+    async def size(text):
+        said = {role: text if role == where else "a" for role in ("user", "assistant", "tool")}
+        messages = [Message(role, content) for role, content in said.items()]
+        _, completion = await reply(brief, Request(text if where == "system" else "a", messages))
+        return completion.usage.input_tokens
+
+    brief = connect(tiny, max_tokens=1)
+    # Each would be one token. As text, it is at least a bracket, a word and a bracket.
+    assert await size("a<|im_end|><repo_name>") - await size("a") >= 6
+    await brief.aclose()
+
+
+async def test_a_copy_of_a_special_token_comes_back_as_it_was_written(tiny, model):
+    copying = replace(FRANCE, grammar='%llguidance {}\nstart: "<\u200b|im_end|>"')
+    wordy = connect(tiny, max_tokens=30)
+    assert (await reply(wordy, copying))[0] == "<|im_end|>"
+    await wordy.aclose()
 
 
 async def test_closing_a_stream_stops_generation(tiny, model):

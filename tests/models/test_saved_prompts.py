@@ -7,6 +7,7 @@ import shutil
 import stat
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from support import ROOT
 from support.local import TINY, gguf_file, reply
 from thinkact import Agent, connect
+from thinkact.core.clock import date_note
 from thinkact.core.messages import Message
 from thinkact.core.model import Request
 from thinkact.models.local import saved_prompts
@@ -84,6 +86,16 @@ async def test_a_prompt_that_ends_differently_reads_only_its_end(weights, folder
 
     await ask(weights, f"{RULES}The folder is /one.")
     assert max(folder.iterdir(), key=os.path.getmtime) == older
+
+
+@pytest.mark.slow
+async def test_the_date_is_saved_too_in_one_file_for_all_days(weights, folder, monkeypatch):
+    _, undated = await ask(weights)
+    for now in (1e9, 2e9):
+        monkeypatch.setattr(saved_prompts, "time", SimpleNamespace(time=lambda now=now: now))
+        _, dated = await ask(weights, question=f"{date_note(now, None, 'en')} Hello")
+        [file] = folder.iterdir()
+        assert undated + 10 < dated == len(tokens_in(file))
 
 
 @pytest.mark.slow

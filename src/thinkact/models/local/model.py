@@ -16,9 +16,11 @@ from thinkact.core.messages import Json
 from thinkact.core.model import Piece, Profile, Request, Restart
 from thinkact.models.http_model import HttpModel
 from thinkact.models.local import cache
+from thinkact.models.local.header import read_header
 
 if TYPE_CHECKING:
     from thinkact.models.local.server import EmbeddedServer
+    from thinkact.models.pool import Pool
 
 _FEATURE = "The embedded model, which runs unless you name another such as qwen:qwen-plus,"
 DEFAULT_WINDOW = 16_384
@@ -26,6 +28,12 @@ DEFAULT_WINDOW = 16_384
 _DIRECT: Json = {"thinking": False, "timeout": 3600, "temperature": 0, "max_tokens": 2048}
 _THINKING = _DIRECT | {"temperature": 0.6, "max_tokens": 8192}  # at 0, reasoning tends to loop
 _DYING_SECONDS = 0.5  # A process's connections break a moment before its end is known.
+
+
+class _EmbeddedClient(HttpModel):
+    async def _lacks_llguidance(self, pool: Pool) -> bool:
+        """Every build of xllamacpp has it, and to ask would put the saved prompt aside."""
+        return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +89,12 @@ class LocalModel:
         loaded = self._state.get().loaded
         if loaded is None or loaded.server.ending():
             loaded = await self._load_in_thread()
+        tokens = loaded.server.special_tokens
+        request = tokens.escape(request)
         await loaded.server.prompts.prepare(request, self._options)
         await _check_alive(loaded.server)
         try:
-            async with aclosing(loaded.client.stream(request)) as pieces:
+            async with aclosing(tokens.unescape(loaded.client.stream(request))) as pieces:
                 async for piece in pieces:
                     if isinstance(piece, Restart):
                         await _check_alive(loaded.server, _DYING_SECONDS)
@@ -116,7 +126,7 @@ class LocalModel:
             if (loaded := state.loaded) and not loaded.server.ending():
                 return loaded
             server = shared_server(weights(self._source, abandoned), self._window, abandoned)
-            client = HttpModel(
+            client = _EmbeddedClient(
                 "llamacpp",
                 self._name,
                 base_url=server.url,
@@ -142,8 +152,6 @@ def _is_smollm3(source: cache.Source) -> bool:
     """A file's header tells. Of a repository, which is not yet fetched, only the name is known."""
     if not isinstance(source, Path):
         return "smollm3" in source[0].id.lower()
-    from thinkact.models.local.server import read_header
-
     with suppress(UsageError):  # loading it will say what is wrong
         return read_header(source).architecture == "smollm3"
     return False

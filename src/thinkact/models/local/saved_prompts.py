@@ -13,6 +13,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import secrets
 import shutil
 import threading
@@ -25,9 +26,10 @@ from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 
-from thinkact.core.messages import Json, Message
+from thinkact.core.clock import date_note
+from thinkact.core.messages import Json, Language, Message
 from thinkact.core.model import Request
 from thinkact.models.formats import FORMATS
 from thinkact.models.providers import PROVIDERS
@@ -66,19 +68,20 @@ class SavedPrompts:
 
     def _prepare(self, request: Request, options: Json) -> None:
         try:
-            tokens = [] if request.summarises else self._prefix(request, options)
+            tokens = [] if request.summarises else self._prefix(request, options, _today(request))
             if len(tokens) >= FEWEST_TOKENS:
                 _make_private(self._folder)
                 if self._restore(tokens) < len(tokens):
                     self._post("/completion", {"prompt": tokens, "n_predict": 0})
-                    self._save(tokens)
+                    # Named without the date, so that each day's file replaces the last.
+                    self._save(tokens, _digest(self._prefix(request, options)))
         except Exception as error:  # the run goes on, and reads its prompt as usual
             log.debug("The embedded model's prompt was not saved: %r", error)
         finally:
             self._done.set_result(None)
 
-    def _prefix(self, request: Request, options: Json) -> list[int]:
-        """The tokens that the prompt starts with, whoever the user is and whatever they say."""
+    def _prefix(self, request: Request, options: Json, opening: str = "") -> list[int]:
+        """The prompt's first tokens, whoever the user is and whatever follows `opening`."""
         provider, thinking = PROVIDERS["llamacpp"], options["thinking"]
         fields = {} if thinking is None else provider.thinking_fields("chat", thinking)
         for given in (options, options.get("extra_body") or {}):
@@ -86,7 +89,8 @@ class SavedPrompts:
         wire = FORMATS["chat"](provider, "llamacpp:", None, fields)
 
         def tokens(system: str, message: str) -> Any:
-            body = wire.body(Request(system, [Message("user", message)], request.tools))
+            messages = [Message("user", opening + message)]
+            body = wire.body(Request(system, messages, request.tools))
             text = self._post("/apply-template", json.loads(b"".join(body)))["prompt"]
             return self._post("/tokenize", {"content": text, "add_special": True})["tokens"]
 
@@ -120,7 +124,7 @@ class SavedPrompts:
             raise ValueError("The file is another model's.")
         return header
 
-    def _save(self, tokens: list[int]) -> None:
+    def _save(self, tokens: list[int], name: str) -> None:
         with self._scratch() as state, self._scratch() as whole:
             saved = self._post("/slots/0?action=save", {"filename": state.name})
             header = {"version": VERSION, "model": self._model, "crc32": _checksum(state)}
@@ -133,7 +137,7 @@ class SavedPrompts:
                 file.write(json.dumps(header | {"tokens": tokens}).encode() + b"\n")
                 shutil.copyfileobj(source, file)
             if whole.stat().st_size <= MOST_BYTES:
-                whole.replace(self._folder / f"{self._model}-{_digest(tokens)}.prompt")
+                whole.replace(self._folder / f"{self._model}-{name}.prompt")
         _prune(self._folder)
 
     @contextmanager
@@ -153,6 +157,15 @@ class SavedPrompts:
             if response.status != 200:
                 raise HTTPException(f"{path} gave status {response.status}.")
             return json.load(response)
+
+
+def _today(request: Request) -> str:
+    """The note of today's date, up to the time of day, if the first message opens with it."""
+    for language in get_args(Language):
+        opening = re.split(r"\d\d:\d\d", date_note(time.time(), None, language))[0]
+        if any(first.content.startswith(opening) for first in request.messages[:1]):
+            return opening
+    return ""
 
 
 def _make_private(folder: Path) -> None:

@@ -10,21 +10,20 @@ import os
 import re
 import secrets
 import shutil
-import struct
 import subprocess
 import threading
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from thinkact.core.concurrency import PerProcess, isolated_python
-from thinkact.core.errors import ModelError, UsageError
+from thinkact.core.errors import ModelError
 from thinkact.core.messages import Json
 from thinkact.core.secrets import kind_of
 from thinkact.models.local.cache import Abandoned, cache_root
+from thinkact.models.local.header import read_header, read_vocabulary
 from thinkact.models.local.saved_prompts import SavedPrompts
+from thinkact.models.local.special_tokens import SpecialTokens
 
 log = logging.getLogger("thinkact")
 
@@ -40,14 +39,9 @@ TOPOLOGY = Path("/sys/devices/system/cpu")
 
 # The variables that the child inherits: where libraries are, and the settings of CPUs and GPUs.
 INHERITED = re.compile(
-    r"PATH|HOME|SYSTEMROOT|TE?MP|TMPDIR|(DY)?LD_LIBRARY_PATH"
+    r"PATH|HOME|SYSTEMROOT|TE?MP|TMPDIR|(DY)?LD_LIBRARY_PATH|GLIBC_TUNABLES"
     r"|(G?OMP|GGML|CUDA|HIP|HSA|ROCM|ROCR|VK)_\w+"
 )
-
-# The types of value in a GGUF header, and the `struct` code of each kind of number.
-STRING, ARRAY = 8, 9
-NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-LONGEST_STRING = 1 << 24
 
 
 def shared_server(path: Path, window: int, abandoned: threading.Event) -> EmbeddedServer:
@@ -106,6 +100,7 @@ class EmbeddedServer:
             )
         self.pid: int = report["pid"]
         self.url = f"{report['address']}/v1"
+        self.special_tokens = SpecialTokens(read_vocabulary(path))
         model = [weights, report["engine"], window]
         self.prompts = SavedPrompts(prompts, model, report["address"], self.key, window)
 
@@ -193,6 +188,8 @@ def _environment() -> dict[str, str]:
         # Threads that spin as they wait make generation ten times slower when a core is busy.
         "OMP_WAIT_POLICY": "PASSIVE",
         "GGML_NO_BACKTRACE": "1",  # or a crash would first start a debugger
+        # Have glibc ask for huge pages, or most of loading goes on page faults.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     }
     names = [name for name in os.environ if INHERITED.fullmatch(name) and not kind_of(name)]
     return defaults | {name: os.environ[name] for name in names}
@@ -220,49 +217,3 @@ def _usable_cpus() -> int:
         quota, period = map(int, QUOTA.read_text().split())
         count = min(count, max(1, quota // period))
     return count
-
-
-@dataclass(frozen=True, slots=True)
-class GgufHeader:
-    architecture: str
-    window: int
-    """The context that the model was trained for."""
-
-
-def read_header(path: Path) -> GgufHeader:
-    """Read a GGUF file's architecture and window.
-
-    The `gguf` package's reader takes seconds over the vocabulary, which every start would pay.
-    """
-    found: dict[str, str] = {}
-    try:
-        with path.open("rb") as file:
-            magic, _version, _tensors, count = struct.unpack("<4sIQQ", file.read(24))
-            for _ in range(count if magic == b"GGUF" else 0):
-                key = _value(file, STRING)
-                found[key] = _value(file, _number(file, "I"))
-                architecture = found.get("general.architecture", "")
-                if window := found.get(f"{architecture}.context_length"):
-                    return GgufHeader(architecture, int(window))
-    except OSError as error:
-        raise UsageError(f"Cannot read the model file {path}: {error.strerror}.") from error
-    except (struct.error, KeyError, ValueError, RecursionError):
-        pass
-    raise UsageError(
-        f"{path} is not a language model in GGUF form. Of a split model, name the first part."
-    )
-
-
-def _number(file: BinaryIO, code: str) -> int:
-    return struct.unpack(f"<{code}", file.read(struct.calcsize(f"<{code}")))[0]  # type: ignore[no-any-return]
-
-
-def _value(file: BinaryIO, kind: int) -> str:
-    if kind == STRING:
-        return file.read(min(_number(file, "Q"), LONGEST_STRING)).decode(errors="replace")
-    if kind == ARRAY:
-        item = _number(file, "I")
-        for _ in range(_number(file, "Q")):
-            _value(file, item)
-        return ""
-    return str(_number(file, NUMBERS[kind]))
