@@ -340,8 +340,30 @@ def test_too_many_files_need_approval_and_undo_admits_it(root, monkeypatch):
     assert sorted(os.listdir(root / "many")) == ["0", "9"]
 
 
-@pytest.mark.parametrize("mark", ["node_modules/x", "env/pyvenv.cfg", "target/CACHEDIR.TAG"])
-def test_large_installed_packages_are_not_copied_and_need_no_approval(root, mark):
+@pytest.mark.parametrize(
+    "marks", [["node_modules/x"], ["env/pyvenv.cfg", "env/CACHEDIR.TAG"], ["env/conda-meta/x"]]
+)
+def test_an_edit_deep_in_installed_packages_is_undone(root, marks, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_CACHE_ENTRIES", 1)
+    monkeypatch.setattr(scan, "MAX_ENTRIES", 9)  # for the packages, and again for the rest
+    deep = f"{marks[0].partition('/')[0]}/lib/x/a.js"
+    fill(root, dict.fromkeys([*marks, *"abcdef"], "") | {deep: "patched by the user"})
+    assert asks(root, f"echo > {deep}") is None
+    assert "-patched by the user" in Files(root).diff()
+    assert Files(root).undo().restored == [deep]
+    assert (root / deep).read_text() == "patched by the user"
+
+
+def test_the_diff_sums_up_an_install_and_undo_removes_it(root):
+    turn(root, "mkdir node_modules; touch $(seq -f node_modules/%g 101); echo mine > z")
+    diff = Files(root).diff()
+    assert ("+mine" in diff, "[101 paths changed]" in diff, "/7" in diff) == (True, True, False)
+    Files(root).undo()
+    assert os.listdir(root) == []
+
+
+@pytest.mark.parametrize("mark", [".next/x", "target/CACHEDIR.TAG"])
+def test_a_large_build_cache_is_not_copied_and_needs_no_approval(root, mark):
     folder = mark.partition("/")[0]
     fill(root, {mark: "", f"{folder}/lib/a.js": "old"})
     sparse(root / folder / "lib/huge", 2_000_000_000)
@@ -354,9 +376,10 @@ def test_large_installed_packages_are_not_copied_and_need_no_approval(root, mark
     assert (done.removed, list(done.lost)) == ([], [folder])
 
 
-def test_undo_and_the_diff_tell_of_an_edit_deep_in_a_folder_that_is_left_out(root):
+def test_packages_too_large_to_copy_need_approval_and_undo_tells_of_an_edit(root):
     fill(root, {"node_modules/x/lib/a.js": "patched by the user"})
     sparse(root / "node_modules/huge", 2_000_000_000)
+    assert "packages in node_modules" in asks(root, "echo > node_modules/x/lib/a.js")
     turn(root, "cd node_modules/x; mkdir __pycache__; touch __pycache__/a.pyc")
     assert Files(root).undo() is None
     turn(root, "echo > node_modules/x/lib/a.js")

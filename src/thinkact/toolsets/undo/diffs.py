@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import pairwise
 
 from thinkact.core.decoding import decode
+from thinkact.toolsets.undo.scan import PACKAGES
 from thinkact.toolsets.undo.store import (
     UNLISTED,
     Change,
@@ -25,6 +27,7 @@ MAX_SHOWN = 5_000_000  # bytes in a file
 MAX_PREVIEW = 6000  # characters
 
 _CONTEXT = 3
+_MOST_PACKAGED = 100  # changes that are shown one by one, so that an install hides no other
 _MAX_WORK = 20_000_000  # lines times places that differ, which is what comparing costs
 
 
@@ -42,6 +45,9 @@ def render(workspace: Workspace, store: UndoStore, changes: list[Change]) -> Ite
     """The diff of each path in turn."""
     if not changes:
         return
+    installed = Counter(filter(None, (_packages_of(change.path) for change in changes)))
+    installed = Counter({top: count for top, count in installed.items() if count > _MOST_PACKAGED})
+    changes = [change for change in changes if _packages_of(change.path) not in installed]
     keys = KnownKeys(workspace.root, (workspace.root / change.path for change in changes))
     private = [change for change in changes if workspace.is_private(workspace.root / change.path)]
     key_files = {e.data for c in private for e in (c.before, c.after) if e and e.kind == "file"}
@@ -62,6 +68,14 @@ def render(workspace: Workspace, store: UndoStore, changes: list[Change]) -> Ite
         if before and after and before.kind == after.kind and before.mode != after.mode:
             body = f"[Mode {before.mode:o} became {after.mode:o}]\n{body}"
         yield keys.hide(f"--- {old}\n+++ {new}\n{body}")
+    for top, count in installed.items():
+        yield f"--- {_quoted(f'a/{top}/')}\n+++ {_quoted(f'b/{top}/')}\n[{count} paths changed]\n"
+
+
+def _packages_of(path: str) -> str | None:
+    """The outermost folder of packages that a path is in."""
+    above = (each for each in parents(path) if each.rpartition("/")[2] in PACKAGES)
+    return None if is_cache(path) else min(above, key=len, default=None)
 
 
 def _quoted(name: str) -> str:

@@ -50,7 +50,7 @@ class ChangeRecorder:
         return f"This cannot be undone in full, as {scan.gap}." if scan.gap else None
 
     def left_out(self) -> list[str]:
-        """The large folders of packages or build output, of which there is no copy."""
+        """The large folders of caches or packages, of which there is no copy."""
         folders = Scan(self._workspace, None, quick=True).left_out
         return [folder for folder in folders if not is_cache(folder)]
 

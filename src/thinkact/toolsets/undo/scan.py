@@ -25,13 +25,15 @@ MB = 1_000_000
 MAX_FILE = 250 * MB
 MAX_TOTAL = 1000 * MB
 MAX_ENTRIES = 100_000
-# A folder that a package manager or a compiler can make again is copied only up to this size.
-MAX_REBUILDABLE_TOTAL = 50 * MB
-MAX_REBUILDABLE_ENTRIES = 5000
+# A build tool's cache holds nobody's work, and is copied only up to this size.
+MAX_CACHE_TOTAL = 50 * MB
+MAX_CACHE_ENTRIES = 5000
 
-_REBUILDABLE = {"node_modules", "site-packages", ".pnpm-store", ".gradle", ".next", ".tox", ".nox"}
-_MARKS_REBUILDABLE = {"CACHEDIR.TAG", "conda-meta"}
-_IN_A_VENV = re.compile(r"bin|scripts|include|lib(64)?|share|etc|man|pyvenv\.cfg|\..*", re.I)
+PACKAGES = {"node_modules", "site-packages"}
+_CACHES = {".pnpm-store", ".gradle", ".next", ".tox", ".nox"}
+_IN_A_VENV = re.compile(
+    r"bin|scripts|include|lib(64)?|share|etc|man|pyvenv\.cfg|cachedir\.tag|\..*", re.I
+)
 DRAFT = re.compile(r"\.thinkact-\w+\.tmp")
 _PRINT_FILE = "import shutil, sys; shutil.copyfileobj(open(sys.argv[1], 'rb'), sys.stdout.buffer)"
 _SQLITE_SUFFIX = re.compile(r"-(wal|shm|journal)$")
@@ -57,7 +59,7 @@ class Scan:
         self.uncopied: dict[str, str | None] = {}
         """The stamp, if taken, of each path in `found` that is too large or cannot be read."""
         self.left_out: list[str] = []
-        """The large folders of packages or build output."""
+        """The large caches, and the folders of packages that are past the limits."""
         self.gap: str | None = None
         """Why a change here could not be undone."""
         self.cut = False
@@ -65,16 +67,20 @@ class Scan:
         self.asked = None if paths is None else {p for one in paths for p in (one, *parents(one))}
         self._workspace = workspace
         self._quick = quick
+        self._packages: list[str] = []
         self._top = os.path.join(workspace.root, "")
         copies = undo_folder()
         self._off_limits = set(map(os.fspath, (copies, *workspace.own_python, *live_files())))
         if self.asked is None:
-            self._walk()
+            self._look_up({"."})
+            self._walk("")
+            self._leave_out_largest()
+            self._walk_packages()
             if copies.is_relative_to(workspace.root) and not workspace.is_home_setting(copies):
                 self.gap = f"the workspace holds undo's own copies, in {copies}"
         else:
             self._look_up(self.asked)
-        self._leave_out_largest()
+            self._leave_out_largest()
 
     def is_off_limits(self, path: str) -> bool:
         full = self._top + path
@@ -93,13 +99,37 @@ class Scan:
                 with suppress(OSError):
                     self.found[path] = os.lstat(self._top + path)
 
-    def _walk(self) -> None:
+    def _walk_packages(self) -> None:
+        """Add the folders of packages. They have limits of their own, so crowd out no work."""
+        found, uncopied, cut = self.found, self.uncopied, self.cut
+        entries, size = MAX_ENTRIES, MAX_TOTAL
+        for top in sorted(self._packages):
+            self.found, self.uncopied, self.cut = {top: found[top]}, {}, False
+            left_out = len(self.left_out)
+            self._walk(top, entries)
+            sizes = [s.st_size for s in self.found.values() if stat.S_ISREG(s.st_mode)]
+            if self.cut or sum(sizes) > size or max(sizes, default=0) > MAX_FILE:
+                self.gap = f"the packages in {top} are too many or too large to copy"
+                self.found, self.uncopied = {}, {}
+                del self.left_out[left_out:]
+                self._leave_out(top)
+            else:
+                entries, size = entries - len(self.found), size - sum(sizes)
+            found |= self.found
+            uncopied |= self.uncopied
+        self.found, self.uncopied, self.cut = found, uncopied, cut
+
+    def _leave_out(self, folder: str) -> None:
+        self.left_out.append(folder)
+        self.uncopied[folder] = None if self._quick else _stamp_of_folder(self._top + folder)
+
+    def _walk(self, top: str, most: int | None = None) -> None:
+        """List a folder of packages, up to `most` paths, or else the workspace without those."""
         own_output = _own_output()
-        self._look_up({"."})
-        folders = deque([""])
+        folders = deque([top])
         while folders:
             folder = folders.popleft()
-            for name, status in self._list(folder):
+            for name, status in self._list(folder, most):
                 path = f"{folder}/{name}" if folder else name
                 if self.is_off_limits(path):
                     continue
@@ -111,15 +141,19 @@ class Scan:
                     continue
                 self.found[path] = status
 
-    def _list(self, folder: str) -> list[tuple[str, os.stat_result]]:
+    def _list(self, folder: str, most: int | None) -> list[tuple[str, os.stat_result]]:
         """What a folder holds, or nothing if the folder is left out."""
-        full, room = self._top + folder, 0 if self.cut else MAX_ENTRIES - len(self.found)
+        limit = MAX_ENTRIES if most is None else most
+        full, room = self._top + folder, 0 if self.cut else max(limit - len(self.found), 0)
         try:
             with os.scandir(full) as listing:
                 entries = list(islice(listing, room + 1))
-            if folder and _is_rebuildable(folder, entries) and not _is_small(full):
-                self.left_out.append(folder)
-                self.uncopied[folder] = None if self._quick else _stamp_of_folder(full)
+            names = {entry.name for entry in entries}
+            if folder and most is None and _holds_packages(folder, names):
+                self._packages.append(folder)
+                return []
+            if folder and _is_build_cache(folder, names) and not _is_small(full):
+                self._leave_out(folder)
                 return []
             if len(entries) <= room:
                 return _statuses(entries)
@@ -168,9 +202,13 @@ def _own_output() -> set[tuple[int, int]]:
     return found
 
 
-def _is_rebuildable(folder: str, entries: list[os.DirEntry[str]]) -> bool:
-    names = {entry.name for entry in entries}
-    if folder.rpartition("/")[2] in _REBUILDABLE or names & _MARKS_REBUILDABLE:
+def _is_build_cache(folder: str, names: set[str]) -> bool:
+    is_tagged = "CACHEDIR.TAG" in names and "pyvenv.cfg" not in names  # uv tags environments too
+    return is_tagged or folder.rpartition("/")[2] in _CACHES
+
+
+def _holds_packages(folder: str, names: set[str]) -> bool:
+    if folder.rpartition("/")[2] in PACKAGES or "conda-meta" in names:
         return True
     # After `python -m venv .` the user's own files lie beside the environment's.
     return "pyvenv.cfg" in names and all(map(_IN_A_VENV.fullmatch, names))
@@ -182,7 +220,7 @@ def _is_small(top: str) -> bool:
         with suppress(OSError):
             if not entry.is_dir(follow_symlinks=False):
                 total += entry.stat(follow_symlinks=False).st_size
-        if count > MAX_REBUILDABLE_ENTRIES or total > MAX_REBUILDABLE_TOTAL:
+        if count > MAX_CACHE_ENTRIES or total > MAX_CACHE_TOTAL:
             return False
     return True
 

@@ -204,18 +204,20 @@ class UndoStore:
         query = "SELECT total(length(data)) FROM content WHERE hash = ?"
         return int(self._run(query, [digest]).fetchone()[0])
 
-    def seen(self, paths: Iterable[str] | None) -> dict[str, tuple[PathState, str]]:
-        """The state and stamp of these paths, or of all, as they were last seen."""
-        if paths is None:
-            rows = self._run("SELECT * FROM seen").fetchall()
-        else:
-            query = "SELECT * FROM seen WHERE path = ?"
-            rows = [row for path in paths for row in self._run(query, [os.fsencode(path)])]
+    def seen(self, paths: Iterable[str]) -> dict[str, tuple[PathState, str]]:
+        """The state and stamp of these paths, as they were last seen."""
+        query = "SELECT * FROM seen WHERE path = ?"
+        rows = [row for path in paths for row in self._run(query, [os.fsencode(path)])]
         entries = json.loads(f"[{','.join(row[1] for row in rows)}]")
         return {
             os.fsdecode(path): (PathState(*entry), stamp)
             for (path, _, stamp), entry in zip(rows, entries, strict=True)
         }
+
+    def stamps(self) -> dict[str, str]:
+        """Each path that was seen, with its stamp if it is a file that has a copy."""
+        query = """SELECT path, CASE WHEN entry LIKE '["file"%' THEN stamp ELSE '' END FROM seen"""
+        return {os.fsdecode(path): stamp for path, stamp in self._run(query)}
 
     def see(self, path: str, entry: PathState | None, stamp: str) -> None:
         if entry:

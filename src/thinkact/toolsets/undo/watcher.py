@@ -121,10 +121,11 @@ class Watcher:
 
     def copy(self, scan: Scan) -> list[Change]:
         """Bring the store up to date with a scan, and return what differs from the last."""
-        seen, changes = self.store.seen(scan.asked), []
         whole = scan.asked is None
+        paths = self._unsettled(scan) if scan.asked is None else scan.asked
+        seen, changes = self.store.seen(paths), []
         unknown = {p for p, (entry, _) in seen.items() if entry.kind == "uncopied folder"}
-        for path in sorted(seen.keys() | scan.found.keys()):
+        for path in sorted(paths):
             old, old_stamp = seen.get(path, (None, ""))
             status = scan.found.get(path)
             new, stamp = self._entry(scan, path, status, old, old_stamp) if status else (None, "")
@@ -138,6 +139,12 @@ class Watcher:
             if not (whole and unknown and unknown.intersection(parents(path))):
                 changes.append(Change(path, old, new))
         return changes
+
+    def _unsettled(self, scan: Scan) -> set[str]:
+        """The paths that are there or were, less the files that are just as they were copied."""
+        stamps = self.store.stamps()
+        gone = stamps.keys() - scan.found.keys()
+        return gone | {p for p, status in scan.found.items() if stamps.get(p) != stamp_of(status)}
 
     def _entry(
         self, scan: Scan, path: str, status: os.stat_result, old: PathState | None, old_stamp: str
