@@ -175,6 +175,17 @@ def test_with_no_sandbox_a_command_waits_for_approval(command, monkeypatch):
     assert not (command.folder / "made").exists()
 
 
+def test_yes_stops_after_a_download_and_names_the_way_to_trust_commands(command):
+    steps = [Reply(calls=[("run_command", {"command": f"touch {name}"})]) for name in "ab"]
+    command.provider.add(*steps)
+    ran = command("run", "Go", *command.model, "--network", "--yes")
+    assert (ran.code, (command.folder / "b").exists()) == (3, False)
+    assert "--trust-commands" in ran.err
+    command.provider.add(*steps, "Done.")
+    ran = command("run", "Go", *command.model, "--network", "--yes", "--trust-commands")
+    assert (ran.code, (command.folder / "b").exists()) == (0, True)
+
+
 def test_the_network_is_for_commands_only_when_allowed(command):
     if "Sandbox: none" in command("run", "Go", *command.model).err:
         pytest.skip("no sandbox works here")

@@ -301,8 +301,16 @@ async def test_what_a_command_may_have_downloaded_is_a_strangers_text(make, root
 
 
 @pytest.mark.parametrize("kind", ["none"])
-@pytest.mark.parametrize(("command", "marked"), [("true", False), ("curl --version", True)])
-async def test_with_no_sandbox_a_command_that_downloads_is_marked(make, command, marked):
+@pytest.mark.parametrize(
+    ("command", "marked"),
+    [
+        ("mkdir a && ls -l . 2>&1 | head -3 > /dev/null", False),
+        ("./sync-mail", True),
+        ("ls\nlsx", True),
+        ("echo $(./sync-mail)", True),
+    ],
+)
+async def test_with_no_sandbox_any_command_that_could_download_is_marked(make, command, marked):
     agent = agent_that_runs(make(), command)
     result = await agent.arun("Go")
     result = await agent.arun(thread=result.thread, decisions={result.pending[0].id: Approve()})
@@ -318,7 +326,7 @@ async def test_after_a_strangers_text_a_command_waits_if_undo_would_miss_it(make
     assert not await question()
     git(root, "git init -q; mkdir -p .git/hooks")
     assert (".git/hooks" in await question()) == (kind == "landlock")
-    (root / "node_modules").mkdir()
-    with (root / "node_modules/huge").open("wb") as file:
+    (root / ".next").mkdir()
+    with (root / ".next/huge").open("wb") as file:
         file.truncate(10**9)
-    assert "node_modules" in await question()
+    assert ".next" in await question()

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from thinkact import Agent, Limits, Model, ToolError, Toolset, UsageError, connect
+from thinkact import Agent, Limits, Model, Price, ToolError, Toolset, UsageError, connect
 from thinkact.cli.options import UNNAMED_MODEL, Options, default_journal, named_model
 from thinkact.core.importing import Imported, import_reference
 from thinkact.core.model import profile_of
@@ -56,15 +56,16 @@ def build_agent(
     elif _uses_agent_file(options):
         agent = _from_agent_file(options, **given, elicit=elicit, sign_in=sign_in)
     else:
-        agent = _import_agent(options.agent).replace(**given)
+        agent = _import_agent(options.agent)
+        if options.model is not None or options.base_url is not None:
+            given["model"] = _reconnected(agent.model, options)
+        agent = agent.replace(**given)
 
     tools = list(agent.tools)
     changes: dict[str, Any] = {
         "tools": [*tools, *_added_tools(tools, options, elicit, sign_in)],
         "limits": _limits(agent.limits, options),
     }
-    if options.base_url is not None and not given.keys() & {"model", "base_url"}:
-        changes["model"] = connect(_name_of(agent.model), base_url=options.base_url)
     if agent.journal is None:
         changes["journal"] = spare_journal or default_journal()
     return _with_reach(agent.replace(**changes), options)
@@ -199,13 +200,20 @@ def _agent_arguments(options: Options, model: Model | None) -> dict[str, Any]:
         given["model"] = model
     elif _uses_agent_file(options):  # it is connected there, with the file's own settings
         given |= {"model": name, "base_url": options.base_url}
-    elif name is not None:
+    elif options.agent is None and name is not None:
         given["model"] = connect(name, base_url=options.base_url)
     if options.memory is not None:
         from thinkact.memory import Memory
 
         given["memory"] = Memory(options.memory)
     return {key: value for key, value in given.items() if value is not None}
+
+
+def _reconnected(own: Model, options: Options) -> Model:
+    """The model that the options give an imported agent. The same model keeps its price."""
+    name, profile = _name_of(own) if options.model is None else options.model, profile_of(own)
+    price = profile.price if name == profile.name and isinstance(profile.price, Price) else None
+    return connect(name, base_url=options.base_url, price=price)
 
 
 def _name_of(model: Model) -> str:
@@ -216,14 +224,16 @@ def _name_of(model: Model) -> str:
 
 
 def _with_reach(agent: Agent[Any], options: Options) -> Agent[Any]:
-    """Apply `--workspace` and `--network` to all file and shell tools, sub-agents' included."""
-    if not options.workspace and options.network is None:
+    """Apply the options for files and commands to all such tools, sub-agents' included."""
+    if not options.workspace and options.network is None and options.trust_commands is None:
         return agent
     from thinkact.runs.tenants import with_workspaces
 
     def change(toolset: Toolset) -> Toolset:
         if isinstance(toolset, Shell):
-            return toolset.replace(root=options.workspace, network=options.network)
+            return toolset.replace(
+                root=options.workspace, network=options.network, trusted=options.trust_commands
+            )
         return toolset.replace(root=options.workspace) if isinstance(toolset, Files) else toolset
 
     return with_workspaces(agent, change)

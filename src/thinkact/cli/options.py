@@ -74,6 +74,13 @@ class Options:
         bool | None,
         option("--network/--no-network", says="Let sandboxed commands use the network."),
     ] = None
+    trust_commands: Annotated[
+        bool | None,
+        option(
+            "--trust-commands/--no-trust-commands",
+            says="Do not take what commands download for a stranger's text.",
+        ),
+    ] = None
     thread: Annotated[
         str | None,
         option("--thread", "-t", takes="NAME", says="The thread to start or to carry on."),

@@ -15,7 +15,7 @@ from thinkact.runs.submission import Submission
 if TYPE_CHECKING:
     from thinkact.cli.options import Options
 
-_SAME_REACH = ("agent", "mcp", "toolset", "workspace", "network", "memory")
+_SAME_REACH = ("agent", "mcp", "toolset", "workspace", "network", "trust_commands", "memory")
 
 
 class CommandRunner(Runner[Any]):

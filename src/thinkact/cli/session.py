@@ -45,6 +45,7 @@ from thinkact.engine.admission import Content, Post, RunRequest
 from thinkact.engine.callers import run_blocking
 from thinkact.runs.notifications import UNSEEN_SECONDS
 from thinkact.runs.runner import TIDY_SECONDS
+from thinkact.toolsets.undo import has_downloads
 
 Decisions = Mapping[str, Decision]
 During = Callable[[], AbstractContextManager[None]]
@@ -215,6 +216,8 @@ class Session:
 
     def advise(self) -> None:
         """Print the commands that decide what the thread waits for."""
+        if self._options.yes and any(pending.suspect for pending in self.waiting):
+            self.view.note(_why_yes_stopped(self.latest))
         if self.waiting:
             self.view.commands(_decision_commands(self._command("resume"), self.waiting))
         if self.latest and self.latest.thread.human:
@@ -340,6 +343,16 @@ class Session:
 
 def is_interactive(options: Options) -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty() and not options.json
+
+
+def _why_yes_stopped(result: Result[Any] | None) -> str:
+    words = "--yes approves no call that a stranger's text may have chosen."
+    if result and has_downloads(result.thread):
+        words += (
+            " What a command may have downloaded counts as such text. If you trust all that"
+            " commands can reach, run the task in a new thread with --trust-commands."
+        )
+    return words
 
 
 def _command_for(verb: Sequence[str], options: Options, thread_id: str, *, saved: bool) -> str:

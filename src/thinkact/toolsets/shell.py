@@ -14,7 +14,6 @@ from typing import Any, Self, TypeVar
 from thinkact.core.concurrency import PerProcess, in_new_thread
 from thinkact.core.errors import OutcomeUnknown, ToolError, UsageError
 from thinkact.core.messages import Call
-from thinkact.core.shapes import addresses_in
 from thinkact.core.thread import Thread
 from thinkact.core.wording import say
 from thinkact.tools.context import Context
@@ -33,9 +32,13 @@ T = TypeVar("T")
 _LONGEST_COMMAND = 100_000  # bytes; Linux takes 131,072 in one argument
 _NOTES_SHOWN = 4
 _PATHS_SHOWN = 3
-_DOWNLOADS = re.compile(
-    r"\b(?:curl|wget|gh|ssh|scp|nc|iwr|irm|Invoke-\w+|git (?:clone|fetch|pull))\b", re.IGNORECASE
+_LOCAL_STEP = re.compile(
+    r"\s*(?:(?:cat|cd|chmod|cp|cut|date|df|diff|dir|du|echo|grep|head|ls|mkdir|mv|pwd|rm|rmdir|stat"
+    r"|tail|touch|tr|true|uname|wc|which)(?:\s.*)?)?"
 )
+"""One program that cannot use the network or start another, with its arguments."""
+_REACHES_FURTHER = re.compile(r"[$`(){}%!^\\]|//|/dev/(?!null\b)|<")
+"""What a shell could turn into another command or a connection, whatever the program."""
 _TAIL = 2000  # characters kept from the end, where errors usually are
 
 
@@ -44,7 +47,7 @@ class Shell(Undoable):
 
     Args:
         network: Whether commands may use the network.
-        trusted: Whether the output of commands that have the network is no stranger's text.
+        trusted: Whether the output of commands that can reach the network is no stranger's text.
         timeout: Seconds after which a command is killed.
         sandbox: "bubblewrap", "landlock" or "none", to insist on one. By default
             `THINKACT_SANDBOX`, else the first that works.
@@ -76,10 +79,15 @@ class Shell(Undoable):
         self._unasked: set[str] = set()  # keys of the calls that were found to need no approval
 
     def replace(
-        self, *, root: str | os.PathLike[str] | None = None, network: bool | None = None
+        self,
+        *,
+        root: str | os.PathLike[str] | None = None,
+        network: bool | None = None,
+        trusted: bool | None = None,
     ) -> Self:
         """A new shell with the same settings, except for those that are given."""
         new = copy.copy(self)
+        new._trusted = self._trusted if trusted is None else trusted
         new._set_up(
             self.root if root is None else root, self._network if network is None else network
         )
@@ -97,6 +105,7 @@ class Shell(Undoable):
                 found.approval = self._reason_to_ask
                 # What undo would miss has its own approval.
                 found.independent = found.contained = self._is_offline
+                found.untrusted = found.untrusted or (self._network and not self._trusted)
         return tools
 
     @property
@@ -132,10 +141,11 @@ class Shell(Undoable):
         return say(context.language, "strangers.beyond_undo", paths=paths) if paths else None
 
     def _may_download(self, command: str) -> bool:
-        """With no sandbox any command could, but to mark them all would hold up every one."""
-        if self._is_offline:
-            return False
-        return self._network or bool(addresses_in(command) or _DOWNLOADS.search(command))
+        """With no sandbox any command could, unless it plainly runs only local programs."""
+        if self._network or self._is_offline:
+            return self._network
+        steps = re.split(r"[;&|\r\n]", command.replace("2>&1", ""))
+        return bool(_REACHES_FURTHER.search(command)) or not all(map(_LOCAL_STEP.fullmatch, steps))
 
     # `tools` relaxes this approval. If the method is given to an agent alone, every call waits.
     @tool(exclusive=True, approval=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import StorageError, UsageError
-from thinkact.core.thread import Thread
+from thinkact.core.thread import Thread, state_of
 from thinkact.tools.context import Context
 from thinkact.tools.toolset import Toolset
 from thinkact.toolsets.support import remove_tree, shell_folder, short_hash, user_folder
@@ -26,6 +26,8 @@ from thinkact.toolsets.undo.watcher import watching
 from thinkact.toolsets.workspace import Workspace
 
 __all__ = ["Undoable", "Undone"]
+
+_DOWNLOADS = "downloads "
 
 
 class Undoable(Toolset):
@@ -53,7 +55,7 @@ class Undoable(Toolset):
     @property
     def _downloads_note(self) -> str:
         """The name of the thread's note that a command with the network has run here."""
-        return f"downloads {self.root.as_uri()}"
+        return f"{_DOWNLOADS}{self.root.as_uri()}"
 
     def _mark_downloads(self, context: Context[Any] | None) -> None:
         """Mark a call's result as a stranger's text, if a command may have downloaded its files."""
@@ -124,6 +126,11 @@ class Undoable(Toolset):
             done = Reversal(watcher, record, force).run() if record else None
         recover_history(self._workspace)  # last, or the folders it makes would look like the user's
         return done
+
+
+def has_downloads(thread: Thread) -> bool:
+    """Whether the output of any command in the thread has been marked as a stranger's text."""
+    return any(name.startswith(_DOWNLOADS) for name in state_of(thread).notes)
 
 
 def _erase(folder: Path) -> None:
