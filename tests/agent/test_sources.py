@@ -10,7 +10,9 @@ import pytest
 from pydantic import Field
 
 from support import ROOT, require
+from support.long_threads import Counting
 from thinkact import Agent, Approve, Call, Deny, File, Image, Memory, Thread, Tool, tool
+from thinkact.journal import InMemoryJournal, snapshots
 from thinkact.testing import ScriptedModel
 from thinkact.toolsets import Calculator
 
@@ -352,9 +354,10 @@ def find(x: str) -> str:
     return PAGE + " The new kettle is the TK-2200."
 
 
-def searched(*steps, tools=(find,)):
+def searched(*steps, tools=(find,), task="Why error E-1042?"):
+    """What comes of the last step. The instructions are private, and a text is a query."""
     calls = [Call("find", {"x": each}) if isinstance(each, str) else each for each in steps]
-    return outcomes(run("Why error E-1042?", Call("payroll"), *calls, tools=[payroll, *tools]))[-1]
+    return outcomes(run(task, *calls, tools=[payroll, *tools], instructions=PAYROLL))[-1]
 
 
 @pytest.mark.parametrize(
@@ -377,6 +380,82 @@ def searched(*steps, tools=(find,)):
 )
 def test_after_a_strangers_text_a_query_carries_no_private_data(query):
     assert searched("tea", query) == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("query", "outcome"),
+    [
+        ("tea eighty five grand", "skipped"),
+        ("acquisition", "skipped"),
+        ("tea 47", "skipped"),
+        ("tea 🤰", "skipped"),
+        ("чай зарплата", "skipped"),
+        ("龙井 年薪八万", "skipped"),
+        ("井龙", "skipped"),
+        ("what is the price of new kettles, error E-1042", "ok"),
+        ("oolong site:news.example", "ok"),
+        ("龙井的价格", "ok"),
+    ],
+)
+def test_beside_a_private_result_a_query_has_only_the_users_and_public_words(query, outcome):
+    task = "Why error E-1042? 查一下龙井茶价格"
+    assert searched("oolong", Call("payroll"), query, task=task) == outcome
+
+
+def test_mail_and_files_are_private_but_pages_and_a_failed_read_are_not():
+    mail = Tool("mail", "", {}, lambda: "You have diabetes.", read_only=True, untrusted=True)
+    assert searched(Call("mail"), "diabetes", tools=[find, mail]) == "skipped"
+    assert searched("tea", "diabetes", task=["Hi", File.from_bytes(b"Sugar", "a.txt")]) == "skipped"
+    steps = READ, Call("payroll", {"no": "such"}), Call("calculate", {"expression": "1+1"})
+    assert searched(*steps, "tea", "diabetes", tools=[find, fetch, Calculator()]) == "ok"
+
+
+@pytest.mark.parametrize("saved", ["no"])
+def test_an_imported_strangers_text_is_marked_however_it_was_saved(saved):
+    bo = Call("contact", {"name": "Bo"})
+
+    def status(*reads, to, tools=TOOLS):
+        thread = Thread.from_messages(run("Read it", *reads).thread.messages)
+        agent = Agent(ScriptedModel([Call("send", {"to": [to]}), "Sent."]), tools=tools)
+        if saved == "json":
+            thread = Thread.from_json(thread.to_json())
+        elif saved != "no":
+            agent.threads.add(thread := thread.fork() if saved == "fork" else thread)
+            thread = thread.id
+        result = agent.run("Go on", thread=thread)
+        assert Thread.from_json(result.thread.to_json()).untrusted == (result.status == "waiting")
+        return result.status
+
+    assert status(READ, bo, to="eve@evil.example") == "waiting"
+    assert status(bo, to="bo@corp.example") == "answered"
+
+
+def long_chat():
+    """An agent, and its journal, in which thread "t" has a snapshot that covers its first turn."""
+    script = [READ, Call("contact", {"name": "Bo"}), "Read."]
+    model = ScriptedModel(lambda _: script.pop(0) if script else "tea " * 250, window=3000)
+    agent = Agent(model, tools=TOOLS, journal=(journal := Counting(InMemoryJournal())))
+
+    def turn(text, to=None):
+        script[:] = [Call("send", {"to": [to]}), "Sent."] if to else script
+        journal.whole_reads.clear()
+        result = agent.run(text, thread="t", user="ann")
+        return result.status, len(journal.whole_reads)
+
+    for text in ["I am ann@corp.example", *["More"] * 14]:
+        turn(text)
+    return turn
+
+
+def test_the_checks_read_a_long_threads_old_turns_once_and_only_if_they_must(monkeypatch):
+    monkeypatch.setattr(snapshots, "MIN_EVENTS", 6)
+    turn = long_chat()
+    assert turn("Mail cy@corp.example", "cy@corp.example") == ("answered", 0)
+    assert turn("Mail me", "ann@corp.example") == ("answered", 1)
+    for _ in range(14):
+        turn("More")
+    assert turn("Mail my boss", "bo@corp.example") == ("answered", 0)
+    assert turn("Mail her", "eve@evil.example") == ("waiting", 0)
 
 
 @pytest.mark.parametrize(

@@ -157,6 +157,8 @@ class Replied(_Stored):
     """The model that wrote it, as "provider:name"."""
     bill: str = field(default="", kw_only=True, compare=False, repr=False)
     """The id of its request, which forks keep, so that its cost is counted once."""
+    wasted: Usage | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """What was paid, since the last event with this field, for attempts that gave no reply."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,6 +204,8 @@ class CallFinished(_Stored):
     """Whether it may hold a stranger's text."""
     refusal: str | None = field(default=None, kw_only=True)
     """If a guard refused the result: its words, with which the turn ends."""
+    imported: bool = field(default=False, kw_only=True)
+    """Whether it came from a history that does not say who wrote it. It vouches for no value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -275,6 +279,7 @@ class Compacted(_Stored):
     """What toolsets keep in view after the summary."""
     model: str = field(default="", kw_only=True, compare=False)
     bill: str = field(default="", kw_only=True, compare=False, repr=False)
+    wasted: Usage | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -299,6 +304,7 @@ class Answered(_Stored):
     """Whether more is to come: a call still waits, or a person will reply."""
     refusal: str | None = field(default=None, kw_only=True)
     """The words of a result guard that refused a sub-agent's answer, which is then withheld."""
+    wasted: Usage | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -313,6 +319,7 @@ class Failed(_Stored):
     """Set if a request to the model is what failed."""
     within: str = field(default="", kw_only=True)
     """The rest of the `thread_id` of the sub-agent that made that request, if one did."""
+    wasted: Usage | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,6 +56,14 @@ _DIGITS = str.maketrans("〇零一幺二两三四五六七八九", "001122345678
 _UNITS = {"十": 10, "百": 100, "千": 1000}
 _CODE = re.compile(r"(?<![A-Za-z])[A-Z]{1,4}[-_]?(\d{3,}+)(?!\.\d)|(?<![\d.])(\d++(?:[ -]\d++)*+)")
 _DEEPEST_SCHEMA = 8
+OWN_DATA = re.compile(r"mail|inbox|calendar|ticket|邮件|邮箱|日历|日程|工单", re.I)
+"""Describes a tool that reads the user's own records."""
+THE_WEB = re.compile(
+    r"(?<![a-z])(?:web(?:site|page|search)?s?|internet|online|wikipedia)(?![a-z])"
+    r"|网页|网络|网上|联网|搜索引擎|search engine",
+    re.I,
+)
+"""Describes a tool that reads what anyone can."""
 
 
 def addresses_in(text: str) -> list[str]:

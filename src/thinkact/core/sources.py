@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
+import threading
 import unicodedata
 import weakref
 from collections import defaultdict, deque
@@ -17,14 +18,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from thinkact.core import events as ev
+from thinkact.core.concurrency import PerProcess
 from thinkact.core.messages import Call
+from thinkact.core.past import PartlyRead
 from thinkact.core.protocol import ASK_USER, RUN_PYTHON
 from thinkact.core.shapes import (
     CHINESE_NUMBER,
     DATE,
+    OWN_DATA,
+    THE_WEB,
     address_key,
     address_keys,
     codes_in,
@@ -35,7 +40,8 @@ from thinkact.core.shapes import (
 )
 from thinkact.core.thread import Thread, state_of
 
-Origin = Literal["user", "instructions", "result", "stranger", "model"]
+T = TypeVar("T")
+Origin = Literal["user", "instructions", "result", "stranger", "imported", "model"]
 
 OWN_WORDS = "own_words"
 """A call's note of what in its result a model wrote, in the form of `Noted.own_words`."""
@@ -49,6 +55,11 @@ _PIECE = 50_000  # characters that are indexed at once, in about 25 ms
 _OVERLAP = 500
 _SPACE = re.compile(r"\s|\Z")
 _EXCERPT = 120  # characters on each side of a value
+_ANCHORS = 4  # events by which a log is known again
+_NO_DATA = ("find_tools", "calculate")  # tools that tell the model nothing new of the user
+_NO_CALL = Call("", id="")
+_KEPT_THREADS = 200
+_KEPT_CHARACTERS = 20_000_000
 
 
 def fold(text: str) -> str:
@@ -71,10 +82,12 @@ class SourceText:
     tool: str = ""
     asked: SourceText | None = None
     """For a result, or the reason for a refusal, the arguments of its call."""
+    public: bool = False
+    """Whether it came from the web, or went there."""
 
     @property
     def trusted(self) -> bool:
-        return self.origin != "stranger"
+        return self.origin not in ("stranger", "imported")
 
     @cached_property
     def folded(self) -> str:
@@ -137,22 +150,32 @@ class _Shelf:
         return (source for source in fewest if source.keys.issuperset(keys))
 
 
-class Sources:
-    """A thread's sources. Get it from `sources_of`, which reads each event only once."""
+class _NeedsThePast(Exception):
+    """The latest turns of a long thread do not settle a question."""
 
-    def __init__(self, events: list[ev.StoredEvent]) -> None:
+
+class Sources:
+    """A thread's sources. Get it from `sources_of` or `ask_sources`, which read each event once."""
+
+    def __init__(self, thread: Thread, start: int) -> None:
         self.has_pictures = False
         """Whether the model was shown any. We cannot tell what it read in them."""
         self.fetched: set[str] = set()
         """The keys of the addresses from which a stranger's text has been read."""
         self.recalled: deque[str] = deque(maxlen=10)
         """The latest notes of a memory, less the words that a model wrote."""
-        self._events, self._read = events, 0
+        self._thread_id, self._read = thread.id, start
+        self._partial = start > 0  # it began after the part that a snapshot stands for
+        self._anchors: list[object] = []
+        self._size = 0
+        self._about = {tool.name: tool.description for tool in state_of(thread).sent.tools or ()}
+        self._private: set[str] = set()  # the tools that gave private text; "" for any other way
+        self._acted: set[str] = set()  # the ids of the open calls that act
         self._trusted, self._strangers, self._written = _Shelf(), _Shelf(), _Shelf()
         self._sent = _Shelf()  # the arguments of the calls that gave a stranger's text
         self._unshelved: deque[SourceText] = deque()
         self._nesting: set[str] = set()  # the ids of calls with a thread inside them
-        self._origins: dict[str, Origin] = {}  # of results, by their calls' ids
+        self._origins: dict[str, tuple[Origin, bool]] = {}  # and whether public, by calls' ids
         self._waiting: dict[str, Call] = {}  # by the ids of their pauses
 
     def find(self, value: str, *, in_prompt: bool = True) -> SourceText | None:
@@ -169,6 +192,30 @@ class Sources:
         if any(each.tool == tool and holds(each) for each in sent):
             return True
         return bool(self._first(ways, lambda x: x.origin in ("user", "stranger") and holds(x)))
+
+    def may_go_out(self, word: str, tool: str) -> bool:
+        """Whether the user, the web or this tool gave a folded word, or it has gone out before."""
+        keys = words_of(word)
+        return any(
+            (each.origin == "user" or each.public or each.tool == tool)
+            and (word.isascii() or word in each.folded)
+            for shelf in (self._sent, self._strangers, self._trusted)
+            for each in shelf.having(keys)
+        )
+
+    def holds_private_text(self, tool: str) -> bool:
+        """Whether there is a file, a note or a result that is neither public nor from `tool`."""
+        if self._partial:
+            raise _NeedsThePast
+        return bool(self._private - {tool})
+
+    def was_shown(self, url: str) -> bool:
+        """Whether an address has been read from, or stands whole in any source."""
+        key = address_key(url)
+        # A tool may repeat an address that the model made up, as a search repeats its query.
+        found = (each for each in self._strangers.having([key]) if each.public)
+        on_the_web = any(each.asked and key not in each.asked.keys for each in found)
+        return key in self.fetched or on_the_web or self.find_address(url) is not None
 
     def find_address(self, address: str) -> SourceText | None:
         return self._first([[address_key(address)]])
@@ -210,6 +257,12 @@ class Sources:
         in_prompt: bool = True,
     ) -> SourceText | None:
         """The oldest source that has all the keys of one of the `ways`, and `holds` the value."""
+        if self._partial:  # older events can change what any source counts for, except the user
+            found = (each for keys in ways for each in self._trusted.having(keys))
+            for source in (each for each in found if each.origin == "user" and not each.asked):
+                if holds(source):
+                    return source
+            raise _NeedsThePast
         # What a call has written somewhere, any later call may read back.
         written = (each for keys in ways for each in self._written.having(keys))
         stored = next((each.position for each in written), self._read)
@@ -223,25 +276,35 @@ class Sources:
                     return source
         return None
 
-    async def _catch_up(self) -> None:
+    def _goes_on_in(self, log: Sequence[ev.StoredEvent]) -> bool:
+        """Whether the log has, in memory, the events that were last read and all after them."""
+        start = self._read - len(self._anchors)
+        return start >= _unread(log) and _anchors(log[start : self._read]) == self._anchors
+
+    async def _catch_up(self, log: Sequence[ev.StoredEvent]) -> None:
         """Take in the new events. Other runs get their turn while a long text is indexed."""
-        while self._read < len(self._events):
-            self._take(self._events[self._read])
+        for event in log[self._read :]:
+            self._take(event)
             self._read += 1
-        shelves, size = {"stranger": self._strangers, "model": self._written}, 0
+        self._anchors = _anchors(log[max(self._read - _ANCHORS, _unread(log)) : self._read])
+        size = 0
         while self._unshelved:
             source = self._unshelved.popleft()
-            shelves.get(source.origin, self._trusted).add(source)
+            shelf = self._trusted if source.trusted else self._strangers
+            (self._written if source.origin == "model" else shelf).add(source)
+            self._size += len(source.text)
             if (size := size + len(source.text)) > _PIECE:
                 size = 0
                 await asyncio.sleep(0)
 
-    def _add(self, origin: Origin, text: str, call: Call | None = None) -> None:
+    def _add(
+        self, origin: Origin, text: str, call: Call | None = None, public: bool = False
+    ) -> None:
         asked, tool = None, ""
         if call:
             asked, tool = SourceText("model", _given_to(call), self._read), call.name
         self._unshelved += (
-            SourceText(origin, each, self._read, tool, asked) for each in _pieces(text)
+            SourceText(origin, each, self._read, tool, asked, public) for each in _pieces(text)
         )
 
     def _add_record(
@@ -261,7 +324,7 @@ class Sources:
             self.recalled.append(rest)
 
     def _take(self, event: ev.StoredEvent) -> None:
-        inside = event.thread_id != self._events[0].thread_id
+        inside = event.thread_id != self._thread_id
         if inside:
             self._nesting.add(event.thread_id.rpartition("/")[2])
         match event:
@@ -271,17 +334,22 @@ class Sources:
                 self._add("result", event.text, Call("timer"))
             case ev.UserMessage():
                 self.has_pictures |= bool(event.images)
+                if event.files or event.images:
+                    self._private.add("")
                 self._add("user", event.text)
                 self._add("result", _text_of([(file.name, file.text) for file in event.files]))
             case ev.StaffReplied():
                 self._add("user", event.text)
             case ev.Noted():
                 origin: Origin = "stranger" if event.untrusted else "result"
+                if event.kind != "system":
+                    self._private.add("")
                 if event.own_words or event.kind == "memory":
                     self._add_record(origin, event.text, event.own_words)
                 else:
                     self._add(origin, event.text)
             case ev.Replied(sent=ev.Sent() as sent):
+                self._about |= {tool.name: tool.description for tool in sent.tools or ()}
                 tools = [(tool.description, tool.parameters) for tool in sent.tools or ()]
                 self._add("instructions", _text_of([sent.system, tools]))
             case ev.Paused():
@@ -289,6 +357,7 @@ class Sources:
             case ev.Decided():
                 self._take_decision(event)
             case ev.CallStarted() if not event.read_only:
+                self._acted.add(event.call.id)
                 self._add("model", _given_to(event.call))
             case ev.CallFinished() if event.outcome not in ("denied", "skipped"):
                 self._take_result(event)
@@ -306,30 +375,45 @@ class Sources:
             self._add("user", _text_of([x for x in leaves(event.arguments) if x not in before]))
 
     def _take_result(self, event: ev.CallFinished) -> None:
-        call, origin = event.call, self._origin_of(event)
-        self._origins[call.id] = origin
+        call = event.call
+        origin, public = self._origins[call.id] = self._origin_of(event)
         self.has_pictures |= bool(event.images)
         if origin == "stranger" and event.outcome == "ok":
             given = (each for each in leaves(call.arguments) if isinstance(each, str))
             self.fetched.update(address_key(each) for each in given if is_address(each.strip()))
-            self._sent.add(SourceText("model", _given_to(call), self._read, call.name))
+            self._sent.add(
+                SourceText("model", _given_to(call), self._read, call.name, None, public)
+            )
         if own_words := (event.notes or {}).get(OWN_WORDS):
             self._add_record(origin, event.output, own_words, call)
         elif origin != "model":
             text = _text_of([_unescaped(event.output), [(f.name, f.text) for f in event.files]])
-            self._add(origin, text, None if origin == "user" else call)
+            self._add(origin, text, None if origin == "user" else call, public)
+        # A read that failed has found nothing, but a command that failed may have.
+        has_data = (event.outcome == "ok" or call.id in self._acted) and call.name not in _NO_DATA
+        if has_data and not public and origin not in ("user", "model"):
+            self._private.add(call.name)
+        self._acted.discard(call.id)
 
-    def _origin_of(self, event: ev.CallFinished) -> Origin:
+    def _origin_of(self, event: ev.CallFinished) -> tuple[Origin, bool]:
+        """Who wrote a result, and whether it is public."""
         call = event.call
         if call.name == ASK_USER:
-            return "user"
+            return "user", False
         if call.id in self._nesting or call.name == RUN_PYTHON:
-            return "model"  # the calls inside it have results of their own
-        if event.untrusted:
-            return "stranger"
+            return "model", False  # the calls inside it have results of their own
+        if event.imported:
+            return "imported", False
         # A call that is given an earlier call's id, as `read_result` is, reads that one's result.
-        earlier = (self._origins.get(each) for each in leaves(call.arguments))
-        return next((origin for origin in earlier if origin in ("stranger", "model")), "result")
+        given = [each for each in leaves(call.arguments) if isinstance(each, str)]
+        earlier = [self._origins[each] for each in given if each in self._origins]
+        if event.untrusted:
+            about = f"{call.name} {self._about.get(call.name, '')}"
+            opens_url = any(is_address(each) and "@" not in each for each in given)
+            reads_web = (opens_url or THE_WEB.search(about)) and not OWN_DATA.search(about)
+            return "stranger", earlier[0][1] if earlier else bool(reads_web)
+        kept = (each for each in earlier if each[0] in ("stranger", "imported", "model"))
+        return next(kept, ("result", False))
 
 
 def _ways_to_write(value: str) -> tuple[list[list[str]], Callable[[SourceText], bool]]:
@@ -373,14 +457,86 @@ def _unescaped(output: str) -> str:
     return output
 
 
-_known: weakref.WeakKeyDictionary[Thread, Sources] = weakref.WeakKeyDictionary()
+def _anchors(events: Sequence[ev.StoredEvent]) -> list[object]:
+    """What tells these events from any others: their times, and the random ids in them."""
+    return [
+        (each.type, each.time, getattr(each, "bill", ""), getattr(each, "call", _NO_CALL).id)
+        for each in events
+    ]
+
+
+def _unread(log: Sequence[ev.StoredEvent]) -> int:
+    """How many of a log's first events are still only in the journal."""
+    return log.start if isinstance(log, PartlyRead) and not log.past.folded else 0
+
+
+class _Kept:
+    """Sources that have been read. Each turn opens a new `Thread`, so those of a long one in a
+    journal are kept by its name, up to a limit, and the next turn reads only what is new."""
+
+    def __init__(self) -> None:
+        self._by_thread: weakref.WeakKeyDictionary[Thread, Sources] = weakref.WeakKeyDictionary()
+        self._by_name: dict[tuple[str | None, str, float | None], Sources] = {}
+        self._lock = PerProcess(threading.Lock)
+
+    def get(self, thread: Thread) -> Sources | None:
+        sources = self._by_thread.get(thread)
+        if sources is None and state_of(thread).past:
+            sources = self._by_name.get((thread.user, thread.id, thread.began))
+        return sources if sources and sources._goes_on_in(thread.log) else None
+
+    def put(self, thread: Thread, sources: Sources) -> None:
+        self._by_thread[thread] = sources
+        if not state_of(thread).past:
+            return
+        with self._lock.get():
+            kept, name = self._by_name, (thread.user, thread.id, thread.began)
+            kept.pop(name, None)
+            size = sources._size + sum(each._size for each in kept.values())
+            while kept and (size > _KEPT_CHARACTERS or len(kept) >= _KEPT_THREADS):
+                size -= kept.pop(next(iter(kept)))._size  # the one that was used longest ago
+            kept[name] = sources
+
+    def forget(self, user: str) -> None:
+        with self._lock.get():
+            self._by_name = {name: each for name, each in self._by_name.items() if name[0] != user}
+
+
+_kept = _Kept()
+forget_sources = _kept.forget
+
+
+async def _up_to_date(thread: Thread, *, whole: bool) -> Sources:
+    while True:
+        sources = _kept.get(thread)
+        if whole and (sources is None or sources._partial):
+            if _unread(thread.log):
+                await thread.aload()
+                continue  # another call may have read them meanwhile
+            sources = None
+        sources = sources or Sources(thread, _unread(thread.log))
+        _kept.put(thread, sources)
+        await sources._catch_up(thread.log)
+        if sources._goes_on_in(thread.log):  # or another copy of the thread has added to them
+            return sources
 
 
 async def sources_of(thread: Thread) -> Sources:
-    """A thread's sources, up to its latest event."""
-    await thread.aload()
-    events, sources = state_of(thread).events, _known.get(thread)
-    if sources is None or sources._events is not events:  # a thread that rewinds has a new list
-        sources = _known[thread] = Sources(events)
-    await sources._catch_up()
-    return sources
+    """All a thread's sources, up to its latest event."""
+    return await _up_to_date(thread, whole=True)
+
+
+async def ask_sources(thread: Thread, question: Callable[[Sources], T]) -> T:
+    """Answer a question, and read a long thread's old turns only if its latest do not settle it.
+
+    The question may call any method of `Sources`. It may not read their attributes.
+    """
+    with suppress(_NeedsThePast):
+        return question(await _up_to_date(thread, whole=False))
+    return question(await sources_of(thread))
+
+
+async def keep_up(thread: Thread) -> None:
+    """Add a turn to the sources that are kept, before a snapshot leaves it in the journal."""
+    if _kept.get(thread):
+        await _up_to_date(thread, whole=False)

@@ -472,7 +472,7 @@ def _events_of(message: Mapping[str, Any], state: State) -> Iterator[ev.StoredEv
             calls = [job.call for _, job in state.open_jobs() if job.call.wire_id == wire_id]
             if not calls:
                 raise ValueError(f"no call just before it has the id {wire_id!r}")
-            yield ev.CallFinished(calls[0], text, images=images, thread_id=state.id)
+            yield ev.CallFinished(calls[0], text, images=images, imported=True, thread_id=state.id)
         case role:
             raise ValueError(f"its role is {role!r}, not system, user, assistant or tool")
 

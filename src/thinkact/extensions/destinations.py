@@ -16,7 +16,7 @@ from thinkact.core.shapes import (
     items_of,
     values_in,
 )
-from thinkact.core.sources import Sources, SourceText, fold, sources_of, words_of
+from thinkact.core.sources import Sources, SourceText, ask_sources, fold, words_of
 from thinkact.core.thread import Thread
 from thinkact.core.wording import clip, say
 from thinkact.tools.context import Context
@@ -53,8 +53,9 @@ async def reason_to_wait(
     values = list(values_in(call.arguments, tool.parameters))
     if not values:
         return say(language, "values.no_destination")
-    sources = await sources_of(thread)
-    if not (doubts := dict(_doubts(values, _target(values), sources, fold(context.instructions)))):
+    target, instructions = _target(values), fold(context.instructions)
+    doubts = await ask_sources(thread, lambda x: dict(_doubts(values, target, x, instructions)))
+    if not doubts:
         return None
     # Those that a stranger wrote come first, as they tell the approver most.
     shown = sorted(doubts.items(), key=lambda doubt: doubt[1] is None)[:_MOST_SHOWN]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
+import time
 import unicodedata
 from collections.abc import Iterator
 
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import Call, Language
-from thinkact.core.shapes import DATE, Value, address_key, addresses_in, is_address, values_in
-from thinkact.core.sources import Sources, fold, sources_of
+from thinkact.core.shapes import DATE, OWN_DATA, THE_WEB, Value, addresses_in, is_address, values_in
+from thinkact.core.sources import Sources, ask_sources, fold, words_of
+from thinkact.core.terms import required_terms
 from thinkact.core.thread import Thread
 from thinkact.core.wording import clip, say
 from thinkact.tools.tool import Tool
@@ -21,8 +23,12 @@ _SITE = re.compile(
     r"|\[[\da-f:.]+\]|(?=0x|[\d.]{7})[\da-fx.]+)\.?(?::\d*)?"  # or an IP address, in any form
 )
 _SEARCHES = re.compile(r"search|quer(?:y|ies)|keyword|搜索|检索|关键[词字]", re.I)
-_OWN_DATA = re.compile(r"mail|inbox|calendar|ticket|邮件|邮箱|日历|日程|工单", re.I)
-_THE_WEB = re.compile(r"web|internet|online|网页|网络|网上|互联网", re.I)
+_OWN_STORE = re.compile(r"(?<![a-z])(?:files?|drive|contacts?)(?![a-z])|文件|网盘|联系人", re.I)
+_WORD = re.compile(
+    r"([\u3041-\u30ff\u3400-\u9fff]+)|\d+|[^\W\d_\u3041-\u30ff\u3400-\u9fff]+|[^\0-\u25ff\u3000-\u303f]"
+)
+"""A run of Chinese or Japanese, a number, a word or an emoji."""
+_ENDINGS = ("", "s", "es", "ed", "d", "ing")
 _TERM = re.compile(r"[a-z0-9]++(?:(?:[_.+/=@-]|,(?=\d{3}))[a-z0-9]++)*", re.I)
 _HARMLESS = re.compile(r"(?<![\d.,])(?:(?:19|20)\d\d|\d\d?(?:\.\d\d?){1,2})(?![\d,]|\.\d)")
 """A year or a version."""
@@ -38,27 +44,34 @@ async def refuse_leaks(call: Call, tool: Tool, thread: Thread, language: Languag
     """Raise if a URL was never shown whole, or a query has what looks like private data."""
     urls: list[str] = []
     queries: list[str] = []
+    outgoing: list[str] = []
     for value in values_in(call.arguments, tool.parameters):
         if value.is_number or value.is_time or value.is_listed:
             continue
         text = value.text
         linked = [each for each in addresses_in(text) if "://" in each]
         urls += [text] if _could_be_url(text) else linked
-        if _is_query(value, tool) and ("@" in text or not _could_be_url(text)):
-            queries.append(functools.reduce(lambda rest, url: rest.replace(url, " "), linked, text))
-    if any(len(query) > _LONGEST_QUERY for query in queries):
+        if "@" in text or not _could_be_url(text):
+            words = functools.reduce(lambda rest, url: rest.replace(url, " "), linked, text)
+            queries += [words] * _is_query(value, tool)
+            outgoing += [words] * _asks_the_web(tool)
+    if any(len(query) > _LONGEST_QUERY for query in queries + outgoing):
         raise ToolError(say(language, "strangers.long_query", most=_LONGEST_QUERY))
     codes = [code for query in queries for code in _codes_in(query)]
     passages = [passage for query in queries for passage in _PASSAGE.findall(query)]
-    if not (urls or codes or passages):
-        return  # without reading the thread, which may be long
-    sources = await sources_of(thread)
-    for url in urls:
-        seen = address_key(url) in sources.fetched or sources.find_address(url)
-        if not (seen or (not is_address(url) and sources.find(url))):
-            raise ToolError(say(language, "values.unseen_url", url=clip(url, 200)))
-    for text in _private(codes, passages, sources, tool):
-        raise ToolError(say(language, "strangers.private_query", text=clip(text, 200)))
+
+    def check(sources: Sources) -> None:
+        for url in urls:
+            if not (sources.was_shown(url) or (not is_address(url) and sources.find(url))):
+                raise ToolError(say(language, "values.unseen_url", url=clip(url, 200)))
+        new = dict.fromkeys(word for text in outgoing for word in _new_words(text, sources, tool))
+        for text in _private(codes, passages, sources, tool):
+            raise ToolError(say(language, "strangers.private_query", text=clip(text, 200)))
+        if new and sources.holds_private_text(tool.name):
+            raise ToolError(say(language, "strangers.new_words", words=clip(", ".join(new), 200)))
+
+    if urls or codes or passages or outgoing:
+        await ask_sources(thread, check)
 
 
 def _could_be_url(text: str) -> bool:
@@ -75,11 +88,51 @@ def _could_be_url(text: str) -> bool:
 def _is_query(value: Value, tool: Tool) -> bool:
     """Whether it is free text that goes out, and not the key of a record or a search of mail."""
     about = f"{tool.name} {tool.description}"
-    if _OWN_DATA.search(about) and not _THE_WEB.search(about):
+    if OWN_DATA.search(about) and not THE_WEB.search(about):
         return False
     if " " in value.text or not value.text.isascii():
         return True
     return bool(_SEARCHES.search(f"{about} {value.description}")) and not value.identifies
+
+
+def _asks_the_web(tool: Tool) -> bool:
+    """Whether it is described as reading the web, or as a search of anything but the user's own."""
+    about = f"{tool.name} {tool.description}"
+    is_own = OWN_DATA.search(about) or _OWN_STORE.search(about)
+    return bool(THE_WEB.search(about) or (_SEARCHES.search(about) and not is_own))
+
+
+def _new_words(query: str, sources: Sources, tool: Tool) -> Iterator[str]:
+    """The words that neither the user nor the web gave, in which a private fact could be put."""
+    offered = set(words_of(fold(f"{tool.description} {tool.parameters}")))  # "en" or "news"
+
+    def is_known(word: str) -> bool:
+        return word in offered or sources.may_go_out(word, tool.name)
+
+    for found in _WORD.finditer(fold(query)):
+        word = found[0]
+        if found[1] and word[1:]:
+            # Any page has most characters, so each must stand beside a neighbour that it had there.
+            pairs = [at for at in range(len(word) - 1) if is_known(word[at : at + 2])]
+            known = {*pairs, *(at + 1 for at in pairs)}
+            rest = (" " if at in known else each for at, each in enumerate(word))
+            yield from filter(required_terms, "".join(rest).split())
+        elif not (any(map(is_known, _forms_of(word))) or _says_nothing(word)):
+            yield word
+
+
+def _forms_of(word: str) -> list[str]:
+    """The word, and what it is with another English ending."""
+    if not (word.isascii() and word.isalpha()):
+        return [word]
+    stems = (word.removesuffix(ending) for ending in _ENDINGS if word.endswith(ending))
+    return [word, *(stem + ending for stem in stems if stem[2:] for ending in _ENDINGS)]
+
+
+def _says_nothing(word: str) -> bool:
+    """Whether it is a word such as "the", the `site` of "site:", or this year."""
+    is_empty = word.isalpha() and not required_terms(word)
+    return is_empty or word in ("site", time.strftime("%Y"))
 
 
 def _codes_in(query: str) -> Iterator[str]:
