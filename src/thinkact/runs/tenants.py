@@ -168,6 +168,12 @@ def tools_that_wait(agent: Agent[Any]) -> list[str]:
     return names
 
 
+def starts_programs(agent: Agent[Any]) -> bool:
+    """Whether it has a shell, or an MCP server."""
+    owners = (_owner_of(item) for each in agents_within(agent) for item in each.tools)
+    return any(hasattr(type(owner), "sandbox") or hasattr(owner, "cautious") for owner in owners)
+
+
 async def names_taken(agent: Agent[Any]) -> set[str]:
     """The names of all its tools, with those that toolsets discover and the engine may add."""
     return {name for each in agents_within(agent) for name in await each.atool_names()}

@@ -23,7 +23,7 @@ from thinkact.engine.callers import DepsFor
 from thinkact.runs.channels import Notify
 from thinkact.runs.notices import Link
 from thinkact.runs.runner import MAX_RUNS, STOP_SECONDS, Runner
-from thinkact.runs.tenants import Tenants
+from thinkact.runs.tenants import Tenants, starts_programs
 from thinkact.serve.access import Rules, caller_of
 from thinkact.serve.adapters import ag_ui
 from thinkact.serve.adapters.openai.routes import OpenAi
@@ -71,7 +71,8 @@ def create_app(
 ) -> Starlette:
     """The agent as an ASGI app, to run or to mount. Its functions may be sync or async.
 
-    With neither a key nor `authenticate`, it answers only requests from its own machine.
+    With neither a key nor `authenticate`, it answers only its own machine and, on Linux, only
+    its own account's programs, less the agent's commands.
 
     Args:
         api_key: The bearer key that every request must carry. By default, `THINKACT_API_KEY`.
@@ -104,7 +105,7 @@ def create_app(
             raise UsageError(f"`{name}` takes a function, not a {type(hook).__name__}.")
     if min(max_runs, max_body) < 1 or stop_seconds < 0:
         raise UsageError("`max_runs` and `max_body` must be above 0, and `stop_seconds` 0 or more.")
-    gate = Gate(api_key, authenticate, allowed_hosts, allowed_origins)
+    gate = Gate(api_key, authenticate, allowed_hosts, allowed_origins, starts_programs(agent))
     rules = Rules(
         agent,
         signed_in=authenticate is not None,

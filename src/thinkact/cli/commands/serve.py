@@ -72,9 +72,11 @@ def serve(
     from thinkact.runs.runner import MAX_RUNS, STOP_SECONDS
     from thinkact.serve import create_app, server
     from thinkact.serve.app import APIS, MAX_BODY, chosen_apis
+    from thinkact.serve.http import peers
     from thinkact.serve.http.gate import is_loopback
 
-    if not (stdio or os.environ.get("THINKACT_API_KEY", "").strip() or is_loopback(host)):
+    keyed = bool(os.environ.get("THINKACT_API_KEY", "").strip())
+    if not (stdio or keyed or is_loopback(host)):
         raise UsageError(
             f"On {host!r} other machines could run this agent. Set THINKACT_API_KEY to a long "
             "random secret, which clients then send as a bearer key."
@@ -118,6 +120,8 @@ def serve(
         working = apis if find_spec("mcp") else apis - {"mcp"}
         paths = ", ".join(path for name, path in _PATHS.items() if name in working)
         inform(f"Serving {agent.name} at {url}" + (f"  ({paths})" if paths else ""))
+        if not (keyed or peers.can_tell()):
+            inform("Every account on this machine can use it, unless you set THINKACT_API_KEY.")
         if options.json:
             write_json({"type": "serving", "url": url})
         running.run([listening])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hmac
 import ipaddress
 import os
@@ -14,6 +15,7 @@ from starlette.requests import Request
 from thinkact import Pending, ThinkactError, ThreadInfo, UsageError
 from thinkact.engine.callers import call_hook
 from thinkact.serve.errors import Refusal
+from thinkact.serve.http import peers
 
 Authenticate = Callable[[Request], str | Awaitable[str | None] | None]
 MayInspect = Callable[[str], bool | Awaitable[bool]]
@@ -30,6 +32,11 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 def is_loopback(host: str) -> bool:
     address = _address(host)
     return address.is_loopback if address else host.lower().rstrip(".") == "localhost"
+
+
+def _endpoint_of(pair: tuple[str, int | None] | None) -> peers.Endpoint | None:
+    address, port = (_address(pair[0]), pair[1]) if pair else (None, None)
+    return (address, port) if address and port else None
 
 
 def _host_of(authority: str) -> str:
@@ -51,12 +58,19 @@ def _listed(names: Iterable[str]) -> Iterable[str]:
 
 
 class Gate:
+    """The checks of one app.
+
+    Args:
+        starts_programs: Whether the agent runs commands or MCP servers, which a model steers.
+    """
+
     def __init__(
         self,
         api_key: str | None,
         authenticate: Authenticate | None,
         hosts: Iterable[str],
         origins: Iterable[str],
+        starts_programs: bool,
     ) -> None:
         self.key = (api_key or os.environ.get("THINKACT_API_KEY", "")).strip()
         self.keyed = bool(self.key)
@@ -64,6 +78,9 @@ class Gate:
         self._hosts = {_host_of(host.rpartition("://")[2]) for host in _listed(hosts)}
         self.origins = {_origin_of(origin) for origin in _listed(origins)}
         self.locked = bool(self.key or authenticate)
+        self._checks_peers = not self.locked and peers.can_tell()
+        self._holders = peers.SocketHolders() if self._checks_peers and starts_programs else None
+        self._listening: set[peers.Endpoint] = set()
         if not all("://" in origin for origin in self.origins):
             raise UsageError('Each allowed origin is one site, such as "https://app.example.com".')
 
@@ -102,6 +119,37 @@ class Gate:
                 "To allow one, add it to allowed_origins (--allow-origin)."
             )
 
+    async def _check_peer(self, request: Request) -> None:
+        """Refuse the local programs that could not open the journal themselves."""
+        if not (server := _endpoint_of(request.scope.get("server"))):
+            return  # a Unix socket, which has a file's permissions
+        # The header replaces the connection's address, so it could name someone else's.
+        client = None if "x-forwarded-for" in request.headers else _endpoint_of(request.client)
+        found = peers.socket_at(client, server) if client else None
+        if found and found.listens:
+            found = None
+        if server not in self._listening:
+            if not (found or peers.listens_at(server)):
+                return
+            self._listening.add(server)
+        if not (client and found and found.account in (0, os.geteuid())):
+            raise Refusal(
+                403,
+                "key_needed",
+                "With no key, this server answers only the account that runs it, and no proxy. "
+                "To open it, set THINKACT_API_KEY.",
+            )
+        if self._holders and not (
+            await asyncio.to_thread(self._holders.is_outside, found.inode)
+            and peers.socket_at(client, server) == found
+        ):
+            raise Refusal(
+                403,
+                "key_needed",
+                "This may come from one of the agent's own commands, which must not use its "
+                "server. If it does not, set THINKACT_API_KEY and send that.",
+            )
+
     def _has_key(self, request: Request) -> bool:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         right = hmac.compare_digest(key.strip().encode("latin-1"), self.key.encode())
@@ -109,6 +157,8 @@ class Gate:
 
     async def user_of(self, request: Request) -> str | None:
         """Check the key, and return the signed-in user, or `None` without `authenticate`."""
+        if self._checks_peers:
+            await self._check_peer(request)
         if self.keyed and not self._has_key(request):
             message = "The key is missing or wrong. Send it as `Authorization: Bearer KEY`."
             raise Refusal(401, "unauthorized", message)
