@@ -1,18 +1,22 @@
 """Whether anything costs more as threads grow long, or many. Usage: python benchmarks/growth.py
 
 With `turns` after it, and any journals' paths or URLs, it measures only one more turn on a thread.
+That is also measured on a worker, if TEMPORAL_ADDRESS names a Temporal server.
 
 Times are process CPU. It needs Linux, and starts the scripted server of the framework benchmark.
 """
 
 import asyncio
 import gc
+import os
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import uuid
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -110,33 +114,56 @@ async def chat_of(turns):
     return thread
 
 
-async def turn_costs(journal, short, long):
-    """For each way in, the mean of 30 turns on threads of 10 turns, and on the long one.
+async def mean_costs(agent, turn, short, name):
+    """The mean of 30 turns on threads of 10 turns, and on the long one of that name.
 
     30 turns in a row on the long one take in a summary, and the snapshot that follows it.
     """
+    costs = []
+    for _ in range(31):
+        await agent.threads.aadd(fork := short.fork())
+        for each in (fork.id, name):
+            start = time.process_time()
+            await turn(each)
+            costs.append((time.process_time() - start) * 1000)
+    return statistics.mean(costs[2::2]), statistics.mean(costs[3::2])
+
+
+async def submit_to(runner, name):
+    await runner.aresult(await runner.asubmit("More", thread=name))
+
+
+async def turn_costs(journal, short, long):
+    """Those two means, for each way in."""
     agent = Agent(chatty(), journal=journal)
+    await agent.threads.aadd(long := long.fork())
+    if address := os.environ.get("TEMPORAL_ADDRESS"):
+        from thinkact import cluster
+
+        worker = asyncio.create_task(cluster.work(agent, address))
+        turn = partial(submit_to, cluster.Client(agent, address))
+        yield "Temporal, client and worker", *await mean_costs(agent, turn, short, long.id)
+        worker.cancel()
+        await asyncio.wait([worker])
     transport = httpx2.ASGITransport(create_app(agent))
     async with agent, Runner(agent) as runner, httpx2.AsyncClient(transport=transport) as http:
 
-        async def by_runner(name):
-            await runner.aresult(await runner.asubmit("More", thread=name))
+        async def post(path, **body):
+            reply = await http.post(f"http://localhost{path}", json=body)
+            assert '"status":"answered"' in reply.text, reply.text
 
-        async def by_server(name):
-            body = {"message": "More", "conversationId": name, "stream": False}
-            (await http.post("http://localhost/chat", json=body)).raise_for_status()
+        def said():
+            return [{"id": uuid.uuid4().hex, "role": "user", "content": "More"}]
 
-        ways = {"agent.arun": lambda name: agent.arun("More", thread=name)}
-        await agent.threads.aadd(long := long.fork())
-        for way, turn in (ways | {"a Runner": by_runner, "the server": by_server}).items():
-            costs = []
-            for _ in range(31):
-                await agent.threads.aadd(fork := short.fork())
-                for name in (fork.id, long.id):
-                    start = time.process_time()
-                    await turn(name)
-                    costs.append((time.process_time() - start) * 1000)
-            yield way, statistics.mean(costs[2::2]), statistics.mean(costs[3::2])
+        ways = {
+            "agent.arun": lambda name: agent.arun("More", thread=name),
+            "a Runner": partial(submit_to, runner),
+            "/chat": lambda name: post("/chat", message="More", conversationId=name),
+            "/v1": lambda name: post("/v1/chat/completions", messages=said(), conversationId=name),
+            "/ag-ui": lambda name: post("/ag-ui", messages=said(), threadId=name, runId="run"),
+        }
+        for way, turn in ways.items():
+            yield way, *await mean_costs(agent, turn, short, long.id)
         await agent.threads.aadd(fork := short.fork())
     yield "a new process", *(first_turn_cost(journal, name) for name in (fork.id, long.id))
 

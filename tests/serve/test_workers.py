@@ -7,8 +7,10 @@ import uuid
 
 import pytest
 
+from support.long_threads import Counting, agent_on, long_thread
 from support.serving import refund, to_person, until, upload
 from thinkact import Agent, Call, Handoff, Memory, cluster
+from thinkact.journal import open_journal, snapshots
 from thinkact.testing import ScriptedModel
 from thinkact.toolsets import Files
 
@@ -68,6 +70,22 @@ def test_workers_keep_workspaces_and_memory_apart(serve, tmp_path, temporal_addr
         "I am bob.",
     ]
     assert (bool(memory.recent(user="ann")), memory.recent()) == (True, [])
+
+
+@pytest.mark.parametrize("key", [None, "key"])
+def test_workers_read_only_the_end_of_a_long_thread(
+    serve, tmp_path, temporal_address, monkeypatch, key
+):
+    monkeypatch.setattr(snapshots, "MIN_EVENTS", 6)
+    journal, memory = Counting(open_journal(tmp_path / "j.db")), Memory(tmp_path / "memory.db")
+    agent = agent_on(journal, name=uuid.uuid4().hex, memory=memory)
+    agent.threads.add(long_thread(user=None))
+    journal.whole_reads.clear()
+    client = serve(agent, temporal=temporal_address, api_key=key).signed_in(key)
+    with worker(agent, temporal_address):
+        for number in range(3):
+            assert client.chat(f"I am {number}.", "t").json()["status"] == "answered"
+    assert (journal.whole_reads, bool(memory.recent())) == ([], key is None)
 
 
 def test_a_workers_run_is_steered_and_handed_to_staff(serve, shop, tmp_path, temporal_address):

@@ -30,7 +30,7 @@ from thinkact.runs.channels import Notify
 from thinkact.runs.notices import Link
 from thinkact.runs.notifications import Notifier
 from thinkact.runs.submission import Executor, Submission
-from thinkact.runs.tenants import NO_MEMORY, Tenants
+from thinkact.runs.tenants import Tenants
 
 LETTER_SECONDS = 0.2
 """Between looks at the inbox of a thread whose result is awaited."""
@@ -160,15 +160,14 @@ class TemporalExecutor:
                 raise
 
     async def _accept(self, asked: Submission) -> Thread:
-        agent, message = self._agent, asked.message
+        agent = self._agent
         if asked.user is None and await self._has_no_memory(asked.thread_id):
-            agent = self._tenants.forgetful.in_role("client")
-            message = message and [NO_MEMORY, *([message] if isinstance(message, str) else message)]
+            agent = self._tenants.marking.in_role("client")
         deps = await call_hook(self._deps, asked.user) if self._deps else None
         imported = await asked.import_history(self._threads)
         try:
             return await agent.aaccept(
-                message,
+                asked.message,
                 thread=asked.thread_id,
                 decisions=asked.decisions,
                 user=asked.user,
@@ -178,8 +177,9 @@ class TemporalExecutor:
             )
         except ThreadBusy:
             # A repeat is accepted, so that a worker looks at the thread: its holder may have died.
-            held = await self._threads.aget(asked.thread_id)
-            repeats = held and (held.under_way if asked.carries_on else asked.is_in(held.events))
+            about = [asked.request_id, *asked.decisions]
+            held = await self._threads.store.aopen(asked.thread_id, about)
+            repeats = held and (held.under_way if asked.carries_on else asked.is_in(held.log))
             if not (held and repeats and held.user == asked.user):
                 raise
             return held
@@ -192,7 +192,7 @@ class TemporalExecutor:
         """For a thread with no user. A worker, which posts timers, learns it from the thread."""
         if not self._tenants.anonymous_memory:
             return True
-        thread = await self._threads.aget(thread_id)
+        thread = await self._threads.store.aopen(thread_id)
         return bool(thread and await self._tenants.agent_of(thread) is not self._tenants.agent)
 
     async def _connection(self) -> temporalio.client.Client:

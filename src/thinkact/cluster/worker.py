@@ -193,10 +193,10 @@ class _Activities:
             return None
         if (seconds := min(times) - self._agent.settings.clock()) > 0:
             return seconds
-        if not info.under_way:  # taking in any request denies them, and so does an empty one
+        # Taking in any request denies them, and so does an empty one.
+        if not info.under_way and (thread := await self._agent.threads.store.aopen(thread_id)):
             with suppress(ThreadBusy):
-                length = len(await self._agent.threads.aevents(thread_id))
-                await self._executor.start(Submission(thread_id, info.user), length)
+                await self._executor.start(Submission(thread_id, info.user), len(thread.log))
         return RECHECK_SECONDS
 
     async def _carry_on(self, thread_id: str, length: int) -> str:

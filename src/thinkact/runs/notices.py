@@ -11,6 +11,7 @@ from urllib.parse import quote
 from thinkact.core import events as ev
 from thinkact.core.events import Pending
 from thinkact.core.messages import Language
+from thinkact.core.past import at_hand
 from thinkact.core.thread import Thread, scoped_id
 from thinkact.core.wording import say
 
@@ -46,7 +47,8 @@ class Notice:
 def notices_in(thread: Thread) -> dict[str, Notice]:
     """The thread's notices, less those for a wait that is over, as yet with no link.
 
-    Each is under its place, "POSITION KIND", as one event can give two.
+    Each is under its place, "POSITION KIND", as one event can give two. Those in the part of a
+    long thread that has not been loaded are left out.
     """
     found = {}
     for position, event, kind, text in _news(thread):
@@ -66,7 +68,8 @@ def notices_in(thread: Thread) -> dict[str, Notice]:
 def _news(thread: Thread) -> Iterator[tuple[int, ev.StoredEvent, NoticeKind, str]]:
     waiting = {pending.id for pending in thread.pending}
     timer = None  # the text of a timer's message, until its turn has ended
-    for position, event in enumerate(thread.events):
+    recent = at_hand(thread.log)
+    for position, event in enumerate(recent, len(thread.log) - len(recent)):
         match event:
             case ev.Paused(pending) if pending.id in waiting:
                 yield position, event, pending.kind, _about(pending)

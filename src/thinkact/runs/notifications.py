@@ -22,6 +22,7 @@ from thinkact.core import events as ev
 from thinkact.core.errors import ClaimLost, ThreadBusy, Unreachable, UsageError
 from thinkact.core.events import Pending
 from thinkact.core.messages import Json, new_id
+from thinkact.core.past import at_hand
 from thinkact.engine.agent import Agent
 from thinkact.engine.log import log_failure
 from thinkact.journal.entries import Entries, JournalEntry
@@ -186,7 +187,10 @@ class Notifier:
         at_rest = not (is_open or (info and (info.under_way or by_rule)))
         notices: dict[str, Notice] = {}
         if reads := any(isinstance(e, _NEWS) for e in events) or self._is_any_due(before, now):
-            thread = await threads.aget(thread_id)
+            thread = await threads.store.aopen(thread_id)
+            oldest = min([before["read"], *map(_position, before["owed"])])
+            if thread and oldest < len(thread.log) - len(at_hand(thread.log)):
+                await thread.aload()
             notices = notices_in(thread) if thread else {}
             by_rule = approvals(thread.pending, self._approve) if thread else {}
 

@@ -362,11 +362,10 @@ class Runner(Generic[Output]):
     async def _guarded(self, asked: Submission) -> Submission:
         """The submission with its values and reasons guarded, as the journal may hold them."""
         provides = any(map(is_unguarded, asked.decisions.values()))
-        if not (provides and (thread := await self._threads.aget(asked.thread_id))):
+        store = self._threads.store
+        if not (provides and (thread := await store.aopen(asked.thread_id, asked.decisions))):
             return asked
-        run = bystander(
-            self.agent.settings, self._threads.store, thread, await self._deps_for(asked.user)
-        )
+        run = bystander(self.agent.settings, store, thread, await self._deps_for(asked.user))
         return replace(asked, decisions=await guarded_decisions(run, asked.decisions))
 
     async def _steer(self, asked: Submission) -> None:

@@ -11,15 +11,17 @@ from typing import Any
 
 from thinkact.core.errors import StorageError, UsageError
 from thinkact.core.events import Noted
+from thinkact.core.past import at_hand
 from thinkact.core.thread import Thread
 from thinkact.engine import arguments
 from thinkact.engine.agent import Agent
 from thinkact.engine.handoff import Handoff
+from thinkact.tools.context import Context
 from thinkact.tools.tool import Tool
 from thinkact.tools.toolset import Toolset
 from thinkact.toolsets.support import user_folder
 
-NO_MEMORY = Noted("(This conversation has no long-term memory.)", thread_id="")
+NO_MEMORY = "(This conversation has no long-term memory.)"
 MAX_KEPT = 256
 """Users whose agents are kept ready. Another's is built again, which takes milliseconds."""
 
@@ -51,11 +53,15 @@ class Tenants:
 
     async def agent_of(self, thread: Thread) -> Agent[Any]:
         """The agent for a thread on a worker. The thread says whether it may have a memory."""
-        if thread.user is None:
-            await thread.aload()
-            if any(isinstance(e, Noted) and e.text == NO_MEMORY.text for e in thread.log):
-                return self.forgetful
+        notes = (event.text for event in at_hand(thread.log) if isinstance(event, Noted))
+        if thread.user is None and NO_MEMORY in notes:
+            return self.marking
         return await self.agent_for(thread.user)
+
+    @cached_property
+    def marking(self) -> Agent[Any]:
+        """`forgetful`, which says so in every turn. So a thread's latest turns tell a worker."""
+        return _marking(self.forgetful)
 
     @cached_property
     def forgetful(self) -> Agent[Any]:
@@ -76,6 +82,22 @@ class Tenants:
 
     def _move(self, user: str) -> Agent[Any]:
         return with_workspaces(self.agent, lambda t: t.replace(root=_folder_of(user, t.root)))
+
+
+class _NoMemoryMark(Toolset):
+    async def before_turn(self, context: Context[Any]) -> str:
+        return NO_MEMORY
+
+
+def _marking(agent: Agent[Any]) -> Agent[Any]:
+    """The agent and those that it can hand off to, each with that mark."""
+    tools = [
+        Handoff(_marking(t.agent), description=t.description)
+        if isinstance(t, Handoff) and t.agent
+        else t
+        for t in agent.tools
+    ]
+    return agent.replace(tools=[*tools, _NoMemoryMark()])
 
 
 def with_workspaces(agent: Agent[Any], change: Callable[[Any], Toolset]) -> Agent[Any]:
