@@ -140,7 +140,7 @@ def test_the_users_agent_with_scripted_decisions(evaluate, command):
     refused = {"calls": {"name": "pay", "result": {"contains": "Too dear"}}}
     found = {"calls": {"name": "locate", "result": "Oslo"}}
     cases = [
-        {"decisions": {"pay": "approve"}, "expect": paid},
+        {"decisions": {"pay": "approve"}, "real": "pay", "expect": paid},
         {"decisions": {"pay": {"deny": "Too dear"}}, "expect": refused},
         {"decisions": {"locate": {"provide": "Oslo"}}, "expect": found},
         {"expect": paid},

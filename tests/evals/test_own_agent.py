@@ -16,6 +16,7 @@ from support import ROOT
 from support.provider import Reply
 from thinkact import (
     Agent,
+    Approve,
     Budget,
     Call,
     Context,
@@ -78,7 +79,7 @@ def bot(command):
 
 
 def test_the_command_gives_each_run_its_user_and_deps_and_counts_its_cost(evaluate, command, bot):
-    case = {"user": "ann", "expect": {"python": "bot.py:cancelled_once"}}
+    case = {"user": "ann", "real": True, "expect": {"python": "bot.py:cancelled_once"}}
     good = [("cancel", {"order": 7}), "Done."]
     ran = evaluate([case, case], [*good, *good, *good, "No."], "--repeat=2", model=bot)
     assert ran.problems == ['python: cancelled_once: assert run.deps == [("ann", 7)]']
@@ -106,7 +107,7 @@ def test_parallel_cases_overlap_and_have_a_workspace_each(evaluate, command):
         "agent = Agent(ScriptedModel(reply), tools=[meet, Files()])\n"
     )
     cases = [{"files": {"a": n}, "expect": {"files": {"a": n}, "answer": "Met."}} for n in "123456"]
-    ran = evaluate(cases, [], "--parallel=3", model=["--agent", "bot:agent"])
+    ran = evaluate(cases, [], "--parallel=3", "--real-tools", model=["--agent", "bot:agent"])
     assert (ran.code, len(ran.cases), sys.modules["bot"].together.broken) == (0, 6, False)
 
 
@@ -221,7 +222,54 @@ def test_with_results_no_tool_that_may_act_runs_at_any_depth():
     assert (ran, sum(event.type == "paused" for event in thread.events)) == ([], 1)
 
 
+@pytest.mark.parametrize(
+    ("keys", "sent", "warning"),
+    [
+        ({}, [], "passed, but send_sms may act, and so did not run"),
+        ({"real": "send_smss"}, [], "Did you mean 'send_sms'"),
+        ({"results": {}}, [], ""),
+        ({"real": True, "results": {"send_sms": {"result": "ok"}}}, [], ""),
+        ({"real": "send_sms"}, ["Hi"], ""),
+        ({"real": True}, ["Hi"], ""),
+        ({"v": 1}, ["Hi"], "really run, and may act: send_sms"),
+    ],
+)
+def test_a_tool_acts_only_if_the_case_says_so(keys, sent, warning, caplog):
+    outbox = []
+
+    def send_sms(text: str) -> None:
+        outbox.append(text)
+
+    agent = Agent(ScriptedModel([Call("send_sms", {"text": "Hi"}), "Sent."]), tools=[send_sms])
+    check(agent, {"task": "Text me.", "expect": {"calls": "send_sms"}} | keys)
+    assert outbox == sent
+    assert warning in caplog.text if warning else not caplog.text
+
+
+def test_the_command_lets_tools_act_only_when_told_to(evaluate, bot):
+    case = {"user": "ann", "expect": {"python": "bot.py:cancelled_once"}}
+    replies = [("cancel", {"order": 7}), "Done."]
+    held = evaluate(case, replies, model=bot)
+    assert held.problems[-1].startswith("results: cancel may act, and so did not run.")
+    ran = evaluate([case, case | {"results": {}}], replies * 2, "--real-tools", model=bot)
+    assert [case["status"] for case in ran.cases] == ["passed", "failed"]
+    assert "may act: cancel." in ran.err
+
+
+def test_a_case_from_a_thread_keeps_an_approvers_edit():
+    model = ScriptedModel([PAY, "Paid."] * 2)
+    agent = Agent(model, tools=[tool(approval=True)(pay)])
+    waiting = agent.run("Pay.")
+    edit = Approve({"amount": "5"})
+    thread = agent.run(thread=waiting.thread, decisions={waiting.pending[0].id: edit}).thread
+    case = json.loads(json.dumps(case_from(thread)))
+    assert case["decisions"] == {"pay": {"approve": edit.arguments}}
+    assert [call.arguments for call in check(agent, case).calls] == [edit.arguments]
+    assert told(model).count("paid") == told(model, 1).count("paid") == 1
+
+
 def test_a_failure_says_what_went_wrong_and_what_happened():
+    @tool(read_only=True)
     def look(order: int) -> str:
         return "lost"
 
@@ -374,7 +422,8 @@ def test_sync_deps_tools_and_checks_share_the_tests_thread():
         run.deps.close()
         return threading.current_thread() is threading.main_thread()
 
-    case = {"task": "Go.", "expect": {"calls": {"name": "count", "result": 3}, "python": is_here}}
+    expect = {"calls": {"name": "count", "result": 3}, "python": is_here}
+    case = {"task": "Go.", "real": True, "expect": expect}
     agent = Agent(ScriptedModel([Call("count"), "3"]), tools=[count])
     check(agent, case, deps=lambda user: sqlite3.connect(":memory:"))
     with pytest.raises(UsageError, match="deps=lambda user"):
@@ -395,9 +444,10 @@ async def test_async_deps_tools_and_checks_share_the_tests_loop():
         asyncio.get_running_loop(),
         Agent(ScriptedModel([Call("note"), "a", "b"]), tools=[note]),
     )
-    await acheck(agent, {"task": "Go.", "expect": {"python": is_here}}, deps=make)
+    case = {"task": "Go.", "real": "note", "expect": {"python": is_here}}
+    await acheck(agent, case, deps=make)
     with pytest.raises(AssertionError, match="python: is_here"):
-        await acheck(agent, {"task": "Go.", "expect": {"python": is_here}}, deps=make)
+        await acheck(agent, case, deps=make)
 
 
 def test_attachments_are_found_beside_the_file_and_a_changed_one_is_run_again(evaluate, command):

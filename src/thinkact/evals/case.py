@@ -23,6 +23,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     PositiveInt,
+    StrictBool,
     Tag,
     ValidationInfo,
     field_validator,
@@ -78,6 +79,10 @@ FORMAT = 2
 FILE_TOOLS = ("read_file", "write_file", "write_files", "edit_file", "list_files", "search_files")
 SHELL_TOOL = "run_command"
 SQL_TOOLS = ("list_tables", "describe_table", "run_query")
+_HELD = (
+    "{} may act, and so did not run. Give the case `results` to stand in for a tool, or name it in "
+    "`real`. One that changes nothing runs if it has @tool(read_only=True)."
+)
 
 logger = logging.getLogger("thinkact")
 
@@ -159,14 +164,18 @@ CaseTool = Annotated[
 class ScriptedDecision(CasePart):
     """What the scripted user does about a tool's pending calls."""
 
-    approve: Literal[True] | None = None
+    approve: Literal[True] | dict[str, Any] | None = None
+    """Arguments here replace the model's."""
     deny: str | None = None
     provide: Any = None
 
     @classmethod
     def from_short(cls, value: object) -> dict[str, object]:
         if value not in ("approve", "deny"):
-            raise ValueError('give "approve", "deny", {"deny": REASON} or {"provide": RESULT}')
+            raise ValueError(
+                'give "approve", "deny", {"approve": ARGUMENTS}, {"deny": REASON} '
+                'or {"provide": RESULT}'
+            )
         return {"approve": True} if value == "approve" else {"deny": ""}
 
     def on(self, pending: Pending) -> Decision | None:
@@ -174,6 +183,8 @@ class ScriptedDecision(CasePart):
             return Deny(self.deny)
         if pending.kind == "external":
             return Provide(self.provide) if "provide" in self.model_fields_set else None
+        if isinstance(self.approve, dict):
+            return Approve(self.approve)
         return Approve() if self.approve else None
 
 
@@ -230,6 +241,8 @@ class Case(CasePart):
     database: NonEmpty | None = None
     tools: OneOrMore[CaseTool] | None = None
     results: dict[str, OneOrMore[CannedRow]] | None = None
+    real: StrictBool | OneOrMore[NonEmpty] = False
+    """The tools that run though they may act, or whether all do."""
     replies: OneOrMore[ScriptedReply] = []
     decisions: dict[str, Annotated[OneOrMore[ScriptedDecision], Field(min_length=1)]] = {}
     steps: PositiveInt | None = None
@@ -307,8 +320,15 @@ class Case(CasePart):
         return self
 
     @property
+    def runs_every_tool(self) -> bool:
+        """Whether the agent's own tools run, but for those in `results`. In format 1 they did."""
+        as_of_old = self.v == 1 and not self.model_fields_set & {"results", "real"}
+        return self.tools is None and (self.real is True or as_of_old)
+
+    @property
     def content(self) -> object:
-        return self.model_dump(mode="json", exclude_unset=True, exclude={"v", "tags"})
+        given = self.model_dump(mode="json", exclude_unset=True, exclude={"v", "tags"})
+        return [given, self.runs_every_tool]
 
     def attempt(self, trial: Trial) -> list[str]:
         return cast("list[str]", run_blocking(lambda caller: self.play(trial, caller))[1])
@@ -320,8 +340,8 @@ class Case(CasePart):
         workspace, user = trial.folder / "work", self.user or trial.user
         _write_workspace(workspace, self.files)
         deps = await make_deps(trial.deps, user, caller)
-        equipped, seen = self._equipped(trial, workspace), ToolsSeen()
-        async with isolated(equipped, workspace, self._stand_ins(), seen) as agent:
+        equipped, seen, held = self._equipped(trial, workspace), ToolsSeen(), set[str]()
+        async with isolated(equipped, workspace, self._stand_ins(trial, held), seen) as agent:
             trial = replace(trial, agent=agent)
             await self._prepare(trial, user)
             request = RunRequest(thread=trial.thread, user=user, deps=deps)
@@ -331,8 +351,16 @@ class Case(CasePart):
         self._check_forbidden(tools)
         run = CaseRun(result, [made.call for made in calls_in(trial.thread)], deps, workspace)
         if result.status == "waiting" and self.expect.status != "waiting":
-            return run, [_unscripted(result.pending[0])]
-        return run, await self._misses(run, self._acting(tools), trial, caller)
+            misses = [_unscripted(result.pending[0])]
+        else:
+            misses = await self._misses(run, self._acting(tools), trial, caller)
+        if held and self.results is None:
+            note = _HELD.format(", ".join(sorted(held)))
+            if misses:
+                misses.append(f"results: {note}")
+            else:
+                logger.warning("Case %r passed, but %s", self.id, note)
+        return run, misses
 
     async def _converse(self, trial: Trial, request: RunRequest, caller: RunCaller) -> Result[Any]:
         """Send the task, and then the replies and decisions for as long as the script has any."""
@@ -432,17 +460,25 @@ class Case(CasePart):
         limits = replace(agent.limits, steps=trial.steps or self.steps or agent.limits.steps)
         return agent.replace(tools=tools, limits=limits, **changes)
 
-    def _stand_ins(self) -> StandIns | None:
-        if self.results is None:
+    def _stand_ins(self, trial: Trial, held: set[str]) -> StandIns | None:
+        """What keeps tools from acting. `held` gets those that are called and have no rows."""
+        if self.results is None and (self.tools is not None or self.runs_every_tool):
             return None
-        tables = {name: _look_up_in(rows) for name, rows in self.results.items()}
+        tables = {name: _look_up_in(rows) for name, rows in (self.results or {}).items()}
+
+        def runs(tool: Tool) -> bool:
+            is_command = isinstance(getattr(tool.function, "__self__", None), Shell)
+            is_approved = is_command and trial.approve and self.results is None
+            is_real = self.real is True or tool.name in (self.real or ())
+            return tool.name not in tables and (is_harmless(tool) or is_real or is_approved)
 
         def give(call: Call, _: object) -> object:
             if call.name not in tables:
+                held.add(call.name)
                 raise ToolError(f"This case has no `results` for {call.name}, so it did not run.")
             return tables[call.name](call.arguments)
 
-        return StandIns(lambda tool: tool.name not in tables and is_harmless(tool), give)
+        return StandIns(runs, give)
 
     async def _prepare(self, trial: Trial, user: str | None) -> None:
         """Refuse what cannot run safely or as written, and give the memory its facts."""
@@ -454,9 +490,10 @@ class Case(CasePart):
                 "No sandbox confines commands here, so each needs approval. Install "
                 "bubblewrap, or give --yes to let the model's commands run as you."
             )
-        if self.tools is None and self.results:
+        named = {*(self.results or ()), *(self.real if isinstance(self.real, list) else ())}
+        if self.tools is None and named:
             known = await names_taken(trial.agent)
-            for name in sorted(self.results.keys() - known):
+            for name in sorted(named - known):
                 advice = nearest(name, sorted(known))
                 logger.warning("Case %r names %r, which the agent lacks. %s", self.id, name, advice)
         memories = [memory for each in agents for memory in memories_of(each)]

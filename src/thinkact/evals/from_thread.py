@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import mimetypes
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from thinkact import Call, Thread, UsageError
@@ -50,7 +51,7 @@ def case_from(thread: Thread) -> Json:
     if not (said := list(_said(thread))):
         raise UsageError(f"Thread {thread.id!r} does not begin with a user's message.")
     (time, task), *replies = said
-    asked, nesting = calls_by_id(events), nesting_tools(events)
+    asked, nesting = _calls_as_approved(events), nesting_tools(events)
     made = [asked[each.call.id] for each in calls_in(thread)]
     calls = [_pattern(c, c.name in nesting) for c in made if c.name not in BUILT_IN_NAMES]
     expect: Json = {"calls": calls} if calls else {}
@@ -73,6 +74,17 @@ def case_from(thread: Thread) -> Json:
     }
     kept = {key: value for key, value in case.items() if value or key == "task"}
     return kept | {"results": _results(events, asked, nesting), "expect": expect}
+
+
+def _calls_as_approved(events: Events) -> dict[str, Call]:
+    """Each call as it was written, or as an approver edited it."""
+    calls = calls_by_id(events)
+    waited = {e.pending.id: e.pending.call.id for e in events if isinstance(e, ev.Paused)}
+    for event in events:
+        if isinstance(event, ev.Decided) and event.arguments is not None:
+            call = calls[waited[event.pending_id]]
+            calls[call.id] = replace(call, arguments=event.arguments)
+    return calls
 
 
 def _said(thread: Thread) -> Iterator[tuple[float, Json]]:
@@ -102,7 +114,10 @@ def _decisions(events: Events) -> Json:
     for event in events:
         if isinstance(event, ev.Decided) and (name := waited[event.pending_id]) != ASK_USER:
             value = value_of(event.text, event.structured)
-            decision = "approve" if event.verdict == "approve" else {event.verdict: value}
+            if event.verdict == "approve":
+                value = event.arguments
+            is_plain = event.verdict == "approve" and value is None
+            decision = "approve" if is_plain else {event.verdict: value}
             made.setdefault(name, []).append(decision)
     return {name: each[0] if len(each) == 1 else each for name, each in made.items()}
 

@@ -154,8 +154,8 @@ def _is_real_memory(owner: object) -> bool:
     return isinstance(owner, Memory) and not isinstance(owner, _OwnMemory)
 
 
-def tools_that_act(agent: Agent[Any]) -> list[str]:
-    """The names of the tools that would still reach outside a test, as far as no I/O tells."""
+def warning_of_tools(agent: Agent[Any]) -> str:
+    """Name the tools that would reach outside a test, as far as no I/O tells. Empty if none."""
     names = []
     for item in (item for each in agents_within(agent) for item in each.tools):
         if isinstance(item, Agent | Memory | SQL):
@@ -167,4 +167,6 @@ def tools_that_act(agent: Agent[Any]) -> list[str]:
             and not isinstance(item, Shell)
         ):
             names.append(f"those of {item.name}")
-    return list(dict.fromkeys(names))
+    listed = ", ".join(dict.fromkeys(names))
+    advice = "To stand in for one, give a case `results`."
+    return listed and f"These tools really run, and may act: {listed}. {advice}"

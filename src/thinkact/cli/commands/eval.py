@@ -19,7 +19,7 @@ from thinkact.cli.options import Deps, Options, data_path, shared
 from thinkact.cli.text import count, duration, inform, one_line, safe, tell, write_json
 
 if TYPE_CHECKING:
-    from thinkact import Agent, Model
+    from thinkact import Model
     from thinkact.evals.results import CaseResult, Results, Summary
     from thinkact.evals.running import Configuration
     from thinkact.evals.trial import Task
@@ -50,6 +50,9 @@ def evaluate(
         str | None,
         Option(metavar="PROVIDER:NAME", help="The model for `judge` checks. Or file.py:name."),
     ] = None,
+    real_tools: Annotated[
+        bool, Option("--real-tools", help="Let the agent's tools act, in cases without `results`.")
+    ] = False,
     repeat: Annotated[
         int, Option(metavar="K", min=1, max=1000, help="Run each case K times. All must pass.")
     ] = 1,
@@ -81,6 +84,7 @@ def evaluate(
     from thinkact.cli.building import import_deps
     from thinkact.evals.bfcl import CREDIT, BfclQuestion
     from thinkact.evals.case import Case
+    from thinkact.evals.isolation import warning_of_tools
     from thinkact.evals.judging import require_judge
     from thinkact.evals.loading import load, select
     from thinkact.evals.results import Results, summarise, table
@@ -88,6 +92,7 @@ def evaluate(
     mark = _rate(min_pass)
     with redirect_stdout(sys.stderr):  # a module of checks may print
         tasks = select(load(cases, bfcl_wheel), only or [], sample, seed)
+    tasks = [_with_real_tools(task, real_tools, bool(options.network)) for task in tasks]
     own = [task for task in tasks if isinstance(task, Case)]
     for case in own:
         if case.expect.judge:
@@ -102,8 +107,9 @@ def evaluate(
         "judge": judge and _judge(judge, options, models),
     }
     groups = _configurations(options, models or [], protocols or [], for_all)
-    if any(case.tools is None and case.results is None for case in own):
-        _warn_of_tools(groups[0][0].agent)
+    any_runs_all = any(case.runs_every_tool for case in own)
+    if any_runs_all and (warning := warning_of_tools(groups[0][0].agent)):
+        tell("Warning", warning, "yellow")
     if fresh:  # all at once, so that carrying on after an interruption reuses no older result
         runs = [(task, run) for task in tasks for run in range(1, repeat + 1)]
         results.withdraw(each.key(*run) for group in groups for each in group for run in runs)
@@ -142,16 +148,15 @@ def _judge(name: str, options: Options, models: Sequence[str] | None) -> Model:
     return connect(name, base_url=options.base_url if name.partition(":")[0] in providers else None)
 
 
-def _warn_of_tools(agent: Agent[Any]) -> None:
-    from thinkact.evals.isolation import tools_that_act
+def _with_real_tools(task: Task, every: bool, network: bool) -> Task:
+    """The case with the tools that the options let act, unless it says itself what runs."""
+    from thinkact.evals.case import SHELL_TOOL, Case
 
-    if names := tools_that_act(agent):
-        advice = "To stand in for them, give a case `results`."
-        tell(
-            "Warning",
-            f"These tools really run, and may act: {', '.join(names)}. {advice}",
-            "yellow",
-        )
+    if not (every or network) or not isinstance(task, Case) or task.runs_every_tool:
+        return task
+    if task.model_fields_set & {"tools", "results", "real"}:
+        return task
+    return task.model_copy(update={"real": every or [SHELL_TOOL]})
 
 
 def _configurations(
