@@ -410,6 +410,21 @@ def test_mail_and_files_are_private_but_pages_and_a_failed_read_are_not():
     assert searched(*steps, "tea", "diabetes", tools=[find, fetch, Calculator()]) == "ok"
 
 
+def test_a_word_does_not_become_public_when_a_tool_repeats_it():
+    page = Tool("find", "Search the web.", {}, lambda x: "tea " * 30_000, read_only=True)
+    page.untrusted = True
+    echoes = [
+        lambda thread: Call("find", {"x": "tea", "diabetes": 1}),
+        lambda thread: Call("read_result", {"id": thread.events[3].call.id, "search": "diabetes"}),
+    ]
+    for echo in echoes:
+        tools = [page, payroll]
+        thread = run("Tea?", Call("find", {"x": "tea"}), Call("payroll"), tools=tools).thread
+        run("More", echo(thread), Call("find", {"x": "diabetes"}), tools=tools, thread=thread)
+        *_, echoed, last = (event for event in thread.events if event.type == "call_finished")
+        assert ("diabetes" in echoed.output, last.outcome) == (True, "skipped")
+
+
 @pytest.mark.parametrize("saved", ["no"])
 def test_an_imported_strangers_text_is_marked_however_it_was_saved(saved):
     bo = Call("contact", {"name": "Bo"})

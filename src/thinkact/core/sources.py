@@ -56,7 +56,7 @@ _OVERLAP = 500
 _SPACE = re.compile(r"\s|\Z")
 _EXCERPT = 120  # characters on each side of a value
 _ANCHORS = 4  # events by which a log is known again
-_NO_DATA = ("find_tools", "calculate")  # tools that tell the model nothing new of the user
+_NO_DATA = ("find_tools", "read_result", "calculate")  # tools that tell nothing new of the user
 _NO_CALL = Call("", id="")
 _KEPT_THREADS = 200
 _KEPT_CHARACTERS = 20_000_000
@@ -84,6 +84,8 @@ class SourceText:
     """For a result, or the reason for a refusal, the arguments of its call."""
     public: bool = False
     """Whether it came from the web, or went there."""
+    failed: bool = False
+    """Whether it is an error, which may repeat anything that its call was given."""
 
     @property
     def trusted(self) -> bool:
@@ -175,7 +177,7 @@ class Sources:
         self._sent = _Shelf()  # the arguments of the calls that gave a stranger's text
         self._unshelved: deque[SourceText] = deque()
         self._nesting: set[str] = set()  # the ids of calls with a thread inside them
-        self._origins: dict[str, tuple[Origin, bool]] = {}  # and whether public, by calls' ids
+        self._origins: dict[str, Origin] = {}  # of results, by their calls' ids
         self._waiting: dict[str, Call] = {}  # by the ids of their pauses
 
     def find(self, value: str, *, in_prompt: bool = True) -> SourceText | None:
@@ -197,7 +199,7 @@ class Sources:
         """Whether the user, the web or this tool gave a folded word, or it has gone out before."""
         keys = words_of(word)
         return any(
-            (each.origin == "user" or each.public or each.tool == tool)
+            (each.origin == "user" or each.public or (each.tool == tool and not each.failed))
             and (word.isascii() or word in each.folded)
             for shelf in (self._sent, self._strangers, self._trusted)
             for each in shelf.having(keys)
@@ -297,14 +299,12 @@ class Sources:
                 size = 0
                 await asyncio.sleep(0)
 
-    def _add(
-        self, origin: Origin, text: str, call: Call | None = None, public: bool = False
-    ) -> None:
+    def _add(self, origin: Origin, text: str, call: Call | None = None, **flags: bool) -> None:
         asked, tool = None, ""
         if call:
             asked, tool = SourceText("model", _given_to(call), self._read), call.name
         self._unshelved += (
-            SourceText(origin, each, self._read, tool, asked, public) for each in _pieces(text)
+            SourceText(origin, each, self._read, tool, asked, **flags) for each in _pieces(text)
         )
 
     def _add_record(
@@ -375,10 +375,11 @@ class Sources:
             self._add("user", _text_of([x for x in leaves(event.arguments) if x not in before]))
 
     def _take_result(self, event: ev.CallFinished) -> None:
-        call = event.call
-        origin, public = self._origins[call.id] = self._origin_of(event)
+        call, origin, failed = event.call, self._origin_of(event), event.outcome != "ok"
+        self._origins[call.id] = origin
+        public = origin == "stranger" and not failed and self._reads_the_web(call)
         self.has_pictures |= bool(event.images)
-        if origin == "stranger" and event.outcome == "ok":
+        if origin == "stranger" and not failed:
             given = (each for each in leaves(call.arguments) if isinstance(each, str))
             self.fetched.update(address_key(each) for each in given if is_address(each.strip()))
             self._sent.add(
@@ -388,32 +389,35 @@ class Sources:
             self._add_record(origin, event.output, own_words, call)
         elif origin != "model":
             text = _text_of([_unescaped(event.output), [(f.name, f.text) for f in event.files]])
-            self._add(origin, text, None if origin == "user" else call, public)
+            self._add(
+                origin, text, None if origin == "user" else call, public=public, failed=failed
+            )
         # A read that failed has found nothing, but a command that failed may have.
-        has_data = (event.outcome == "ok" or call.id in self._acted) and call.name not in _NO_DATA
+        has_data = (not failed or call.id in self._acted) and call.name not in _NO_DATA
         if has_data and not public and origin not in ("user", "model"):
             self._private.add(call.name)
         self._acted.discard(call.id)
 
-    def _origin_of(self, event: ev.CallFinished) -> tuple[Origin, bool]:
-        """Who wrote a result, and whether it is public."""
+    def _reads_the_web(self, call: Call) -> bool:
+        about = f"{call.name} {self._about.get(call.name, '')}"
+        opens_url = any(is_address(x) and "@" not in x for x in map(str, leaves(call.arguments)))
+        # A call that acts, as a command does, may give back what it was sent or a private file.
+        is_own = call.id in self._acted or call.name in _NO_DATA or OWN_DATA.search(about)
+        return bool(opens_url or THE_WEB.search(about)) and not is_own
+
+    def _origin_of(self, event: ev.CallFinished) -> Origin:
         call = event.call
         if call.name == ASK_USER:
-            return "user", False
+            return "user"
         if call.id in self._nesting or call.name == RUN_PYTHON:
-            return "model", False  # the calls inside it have results of their own
+            return "model"  # the calls inside it have results of their own
         if event.imported:
-            return "imported", False
-        # A call that is given an earlier call's id, as `read_result` is, reads that one's result.
-        given = [each for each in leaves(call.arguments) if isinstance(each, str)]
-        earlier = [self._origins[each] for each in given if each in self._origins]
+            return "imported"
         if event.untrusted:
-            about = f"{call.name} {self._about.get(call.name, '')}"
-            opens_url = any(is_address(each) and "@" not in each for each in given)
-            reads_web = (opens_url or THE_WEB.search(about)) and not OWN_DATA.search(about)
-            return "stranger", earlier[0][1] if earlier else bool(reads_web)
-        kept = (each for each in earlier if each[0] in ("stranger", "imported", "model"))
-        return next(kept, ("result", False))
+            return "stranger"
+        # A call that is given an earlier call's id, as `read_result` is, reads that one's result.
+        earlier = (self._origins.get(each) for each in leaves(call.arguments))
+        return next((x for x in earlier if x in ("stranger", "imported", "model")), "result")
 
 
 def _ways_to_write(value: str) -> tuple[list[list[str]], Callable[[SourceText], bool]]:

@@ -44,7 +44,7 @@ async def refuse_leaks(call: Call, tool: Tool, thread: Thread, language: Languag
     """Raise if a URL was never shown whole, or a query has what looks like private data."""
     urls: list[str] = []
     queries: list[str] = []
-    outgoing: list[str] = []
+    texts: list[str] = []
     for value in values_in(call.arguments, tool.parameters):
         if value.is_number or value.is_time or value.is_listed:
             continue
@@ -54,7 +54,8 @@ async def refuse_leaks(call: Call, tool: Tool, thread: Thread, language: Languag
         if "@" in text or not _could_be_url(text):
             words = functools.reduce(lambda rest, url: rest.replace(url, " "), linked, text)
             queries += [words] * _is_query(value, tool)
-            outgoing += [words] * _asks_the_web(tool)
+            texts.append(words)
+    outgoing = texts if urls or _asks_the_web(tool) else []
     if any(len(query) > _LONGEST_QUERY for query in queries + outgoing):
         raise ToolError(say(language, "strangers.long_query", most=_LONGEST_QUERY))
     codes = [code for query in queries for code in _codes_in(query)]

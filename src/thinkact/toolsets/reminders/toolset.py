@@ -15,6 +15,7 @@ from thinkact.core.clock import local_time
 from thinkact.core.errors import ThinkactError, ToolError, UsageError
 from thinkact.core.journal import Journal, head_in
 from thinkact.core.messages import Call, Language
+from thinkact.core.past import at_hand
 from thinkact.core.terms import required_terms, terms_of
 from thinkact.core.thread import Thread
 from thinkact.core.wording import say
@@ -181,17 +182,20 @@ class Reminders(Toolset):
         thread, action = context.thread, getattr(tool, "function", None)
         if thread is None or action not in (self.set_reminder, self.cancel_reminder):
             return None
-        await thread.aload()
-        events = thread.events
+        events = at_hand(thread.log)
         spoke = max(i for i, event in enumerate(events) if _is_said(event, thread))
         if action == self.cancel_reminder:
             since = (getattr(event, "untrusted", False) for event in events[spoke:])
             return say(context.language, "reminders.not_their_wish") if any(since) else None
         if getattr(events[spoke], "kind", "") == "timer":
             raise ToolError(say(context.language, "reminders.from_timer"))
-        if thread.untrusted and not _is_users(str(call.arguments.get("text")), thread):
-            return say(context.language, "reminders.not_their_words")
-        return None
+        text = str(call.arguments.get("text"))
+        if not thread.untrusted or _is_users(text, thread):
+            return None
+        await thread.aload()  # they may have said it long ago
+        return (
+            None if _is_users(text, thread) else say(context.language, "reminders.not_their_words")
+        )
 
     async def on_answer(self, answer: str, context: Context[Any]) -> str | None:
         """Say in so many words that no runner is alive, which a model may leave out."""
@@ -232,8 +236,8 @@ def _is_said(event: ev.StoredEvent, thread: Thread) -> bool:
 
 
 def _is_users(text: str, thread: Thread) -> bool:
-    """Whether the user has written all the words of the text that carry meaning."""
-    said = (e for e in thread.events if isinstance(e, ev.UserMessage) and _is_said(e, thread))
+    """Whether the events in memory show that the user wrote all its words that carry meaning."""
+    said = (e for e in at_hand(thread.log) if isinstance(e, ev.UserMessage) and _is_said(e, thread))
     known = terms_of(" ".join([_FRAMING, *(e.text for e in said if e.kind == "user")]))
     # Chinese has no spaces, so a model's rewording makes new pairs of the user's characters.
     return all(
