@@ -10,7 +10,18 @@ import threading
 import pytest
 
 from support.long_threads import Counting, agent_on, long_thread, restore, with_long_thread
-from thinkact import Agent, AlreadyDecided, Approve, Call, Deny, File, Memory, Pending, StorageError
+from thinkact import (
+    Agent,
+    AlreadyDecided,
+    Approve,
+    Call,
+    Deny,
+    File,
+    Memory,
+    Pending,
+    StorageError,
+    tool,
+)
 from thinkact import events as ev
 from thinkact.core.events import AgentRecord, Sent
 from thinkact.core.state import State
@@ -139,6 +150,24 @@ def test_a_turn_with_a_call_and_a_memory_reads_only_the_end_too(tmp_path):
     agent, journal = with_long_thread(tools=[look], memory=Memory(tmp_path / "m.db"))
     agent = agent.replace(model=ScriptedModel([Call("look", {"order": 7}), "Soon."]))
     assert (agent.run("Where is 7?", thread="t").answer, journal.whole_reads) == ("Soon.", [])
+
+
+def test_reading_on_in_a_result_reads_the_old_part_only_for_an_old_one():
+    agent, journal = with_long_thread(tools=[tool(name="look")(lambda: "It is on its way.")])
+
+    def read_result(call, thread):
+        model = ScriptedModel([Call("read_result", {"id": call.id}), "Read."])
+        agent.replace(model=model).run("Again", thread=thread)
+        return model.requests[-1].messages[-1].content
+
+    old = agent.threads.get("t").events[1].calls[0]
+    journal.whole_reads.clear()
+    thread = (
+        agent.replace(model=ScriptedModel([Call("look"), "Soon."])).run("7?", thread="t").thread
+    )
+    assert "on its way" in read_result(thread.log[-3].call, "t")
+    assert journal.whole_reads == []
+    assert read_result(old, "t").startswith("No.")
 
 
 async def test_an_old_request_or_decision_still_acts_once_and_is_read_off_the_loop():

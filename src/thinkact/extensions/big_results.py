@@ -12,6 +12,7 @@ from thinkact.core.errors import ToolError
 from thinkact.core.files import File
 from thinkact.core.messages import Language, Message, end_of, estimate_tokens, start_of
 from thinkact.core.model import result_tokens
+from thinkact.core.past import at_hand
 from thinkact.core.protocol import calls_natively, runs_code
 from thinkact.core.state import late_id, with_files
 from thinkact.core.wording import say
@@ -60,16 +61,14 @@ def _id_of(file: File) -> str:
 @tool(read_only=True)
 async def read_result(id: str, context: Context[Any], start: int = 0, search: str = "") -> str:  # noqa: A002
     """Read or search a result that was shown cut short."""
-    if context.thread:
+    if (text := _text_of(id, context)) is None and context.thread:
         await context.thread.aload()
-    results = (m.content for m in reversed(context.transcript) if m.call and m.call.id == id)
-    files = (f.text or "" for m in context.transcript for f in m.files if _id_of(f) == id)
-    if (text := next(itertools.chain(results, files), None)) is None:
+        text = _text_of(id, context)
+    if text is None:
         raise ToolError(say(context.language, "no_such_result", id=id))
     if context.thread and context.thread.untrusted:
-        marked = (
-            e.call.id for e in context.thread.events if e.type == "call_finished" and e.untrusted
-        )
+        events = at_hand(context.thread.log)  # a result's event is in memory if its message is
+        marked = (e.call.id for e in events if e.type == "call_finished" and e.untrusted)
         if any(id in (each, late_id(each)) for each in marked):
             context.mark_untrusted()
     tokens, start = result_tokens(context.profile) * 3 // 4, max(start, 0)
@@ -78,6 +77,14 @@ async def read_result(id: str, context: Context[Any], start: int = 0, search: st
     end = start + len(page := start_of(text[start : start + tokens * 3], tokens))
     rest = "read_on" if end < len(text) else "read_to_the_end"
     return f"{page}\n{say(context.language, rest, start=start, end=end, total=len(text))}"
+
+
+def _text_of(name: str, context: Context[Any]) -> str | None:
+    """The result or the file with that id, if it is among the messages in memory."""
+    messages = at_hand(context.transcript)
+    results = (m.content for m in reversed(messages) if m.call and m.call.id == name)
+    files = (f.text or "" for m in messages for f in m.files if _id_of(f) == name)
+    return next(itertools.chain(results, files), None)
 
 
 _LISTED = FunctionTool(read_result)
