@@ -57,7 +57,8 @@ async def test_a_message_from_another_runner_skips_the_calls_that_have_not_start
     assert [head.id for head in agent.journal.heads()] == ["t"]
 
 
-async def test_a_turn_does_not_end_with_a_message_unread():
+@pytest.mark.parametrize("saved", [False, True])
+async def test_a_turn_does_not_end_with_a_message_unread(saved, tmp_path):
     asked, go_on = asyncio.Event(), asyncio.Event()
 
     class Slow(ScriptedModel):
@@ -67,7 +68,8 @@ async def test_a_turn_does_not_end_with_a_message_unread():
             async for piece in super().stream(request):
                 yield piece
 
-    async with Runner(Agent(Slow(["About 7", "About 8"]))) as runner:
+    agent = Agent(Slow(["About 7", "About 8"]), journal=tmp_path / "j.db" if saved else None)
+    async with Runner(agent) as runner:
         thread = await runner.asubmit("Order 7")
         await asked.wait()
         await runner.asubmit("Sorry, 8", thread=thread.id)

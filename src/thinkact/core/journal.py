@@ -119,6 +119,15 @@ def wipe_deleted(journal: Journal) -> None:
         wipe()
 
 
+def surely_lacks(journal: Journal, thread_id: str) -> bool:
+    """Whether a journal can tell, with no wait and so on the event loop, that a thread is absent.
+
+    One that can has a method of this name, which gives `False` whenever it is unsure.
+    """
+    lacks = getattr(journal, "surely_lacks", None)
+    return bool(lacks and lacks(thread_id))
+
+
 def head_in(journal: Journal, thread_id: str) -> Head | None:
     """A thread's head, from any journal."""
     if hasattr(journal, "head"):  # `isinstance` with a protocol is slow

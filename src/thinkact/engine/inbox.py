@@ -52,6 +52,9 @@ class Inboxes:
             _ever_used.add(journal)
         self._entries.update(thread.id, add, user=thread.user)
 
+    def is_surely_empty(self, thread_id: str) -> bool:
+        return self._entries.surely_lacks(thread_id)
+
     def read(self, thread_id: str, user: str | None) -> list[ev.Incoming]:
         entry, events = self._entries.get(thread_id), []
         for letter in entry.data["letters"] if entry and entry.user == user else ():
@@ -89,7 +92,8 @@ async def unread(run: Run, events: list[ev.Incoming] | None = None) -> list[ev.I
     log, thread = run.log, run.log.thread
     if not (log.journalled and (log.store.user_configured or log.store.journal in _ever_used)):
         return []
-    if events is None:
+    # It is nearly always empty, and a trip to the journal's thread costs more than the look.
+    if events is None and not Inboxes(log.store.journal).is_surely_empty(thread.id):
         events = await log.store.call(lambda: letters_for(thread, log.store.journal))
     if not events:
         return []

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from thinkact.core import codec
 from thinkact.core.errors import ThreadBusy
-from thinkact.core.journal import Head, Journal, head_in
+from thinkact.core.journal import Head, Journal, head_in, surely_lacks
 from thinkact.core.messages import Json, new_id
 
 FORMAT = 2
@@ -46,6 +46,10 @@ class Entries:
     def get(self, key: str) -> JournalEntry | None:
         head = head_in(self.journal, self._id(key))
         return _read(head)[0] if head else None
+
+    def surely_lacks(self, key: str) -> bool:
+        """Whether there is known to be no such entry. This alone never blocks."""
+        return surely_lacks(self.journal, self._id(key))
 
     def list(self, *, user: str | None = None, limit: int | None = None) -> list[JournalEntry]:
         """The entries with the earliest `at` first."""

@@ -107,6 +107,9 @@ class SqliteJournal:
             row = db.execute(f"{_HEADS} WHERE id = ?", (thread_id,)).fetchone()
         return Head(*row) if row else None
 
+    def surely_lacks(self, thread_id: str) -> bool:
+        return self._database.finds_nothing("SELECT 1 FROM journal_threads WHERE id = ?", thread_id)
+
     def heads(
         self, *, status: str | None = None, user: str | None = None, limit: int | None = None
     ) -> list[Head]:

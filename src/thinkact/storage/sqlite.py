@@ -66,6 +66,17 @@ class SqliteDatabase:
     def read(self) -> AbstractContextManager[sqlite3.Connection]:
         return self._transaction("DEFERRED")
 
+    def finds_nothing(self, query: str, *parameters: object) -> bool:
+        """Whether a look-up by key is known to give no row. It never waits, so a loop may ask."""
+        if not (lock := self._locks["DEFERRED"]).acquire(blocking=False):
+            return False
+        try:
+            return not self._connections["DEFERRED"].execute(query, parameters).fetchall()
+        except (KeyError, sqlite3.Error):  # it is not open, or a proper read will say what is wrong
+            return False
+        finally:
+            lock.release()
+
     def wipe_deleted(self) -> None:
         """Empty the write-ahead log, which still has the old pages of rows that were deleted."""
         with self.write() as connection:
