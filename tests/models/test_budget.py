@@ -6,15 +6,16 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from support.agents import call, get_weather
-from support.provider import Reply
+from support.provider import APIS, Reply, error
 from support.servers import postgres_url, redis_url  # noqa: F401
-from thinkact import Agent, Budget, Handoff, Limits, ModelError, Price, Usage
+from thinkact import Agent, Budget, Handoff, Limits, ModelError, Price, Thread, Toolset, Usage
 from thinkact.extensions.budget import Meter
 from thinkact.journal import InMemoryJournal
 from thinkact.journal.ledger import Ledger
@@ -108,6 +109,65 @@ def test_leaving_a_stream_does_not_make_its_reply_free(provider, tmp_path, budge
     stream.close()
     assert spent(agent.journal, "ann") == 100
     assert agent.replace(budget=Budget(50)).run("Hi", user="ann").reason == "cost"
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("broken", [Reply("word " * 60), Reply(calls=[("f", "word " * 60)])])
+def test_an_attempt_that_breaks_off_is_paid_for(provider, monkeypatch, api, broken):
+    monkeypatch.setattr("thinkact.models.faults.Fault.delay", lambda *_: 0)
+    broken = replace(broken, drop_last=1 if api == "responses" else 3)
+    provider.add(error(500), broken, Reply("Done.", usage=(10, 5)))
+    agent = Agent(provider.connect(api, price=PRICE), journal=":memory:", budget=Budget(105))
+    result = agent.run("Hi", user="ann")
+    assert (result.answer, result.usage.output_tokens, result.usage.cost) == ("Done.", 105, 105)
+    assert Thread.from_json(result.thread.to_json()).turn.usage == result.usage
+    assert spent(agent.journal, "ann") == 105
+    assert agent.run("Hi", user="ann").reason == "cost"
+
+
+def breaking(*errors):
+    """A model that writes 100 tokens before each error, and whose reply after those costs 1."""
+    replies = [["word " * 60, each] for each in errors]
+    model = ScriptedModel([*replies, ["Done.", Completion(usage=Usage(10, 1))]])
+    model.profile = replace(model.profile, price=PRICE)
+    return model
+
+
+def test_a_fallback_pays_the_failed_model_its_own_price():
+    dear = breaking(ModelError("down"))
+    dear.profile = replace(dear.profile, name="dear", price=Price(input=0, output=7_000_000))
+    agent = Agent([dear, paid()], journal=":memory:")
+    assert agent.run("Hi").usage.cost == 701
+    charges = Ledger(agent.journal).charges()
+    assert {each.model: each.usage.cost for each in charges} == {"dear": 700, "scripted": 1}
+
+
+def test_attempts_that_a_hook_makes_again_are_counted_once():
+    class Again(Toolset):
+        async def around_model(self, request, context, proceed):
+            with suppress(ModelError):
+                [piece async for piece in proceed(request)]
+            async for piece in proceed(request):
+                yield piece
+
+    model = breaking(ModelError("down"))
+    agent = Agent(model, tools=[Again()], journal=":memory:", budget=Budget(102))
+    assert agent.run("Hi").usage.cost == spent(agent.journal) == 101
+    later = agent.replace(model=paid(), tools=[])
+    assert [later.run("Hi").reason for _ in range(2)] == [None, "cost"]
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_request_that_fails_counts_towards_its_turns_limit(inside):
+    model, tools = breaking(ModelError("down")), []
+    if inside:
+        model, tools = paid(lambda _: call("inner", task="Go")), [Agent(model, name="inner")]
+    agent = Agent(model, tools=tools, journal=":memory:", limits=Limits(cost=50))
+    with pytest.raises(ModelError):
+        agent.run("Hi", thread="t")
+    result = agent.run(thread="t")
+    assert (result.reason, result.usage.cost) == ("cost", 100 + inside)
+    assert spent(agent.journal) == result.usage.cost
 
 
 def test_a_charge_that_loses_its_claim_is_written_again():

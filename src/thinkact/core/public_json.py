@@ -12,7 +12,7 @@ from thinkact.core.messages import Json
 from thinkact.core.thread import Result
 
 # A provider's sealed reasoning, and what the engine keeps for its own use.
-_INNER = {"raw", "sent", "fingerprint", "in_order", "bill"}
+_INNER = {"raw", "sent", "fingerprint", "in_order", "bill", "wasted"}
 _PLAIN = (str, int, float)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from thinkact.core import events as ev
+from thinkact.core.bill import Paying, paid_for
 from thinkact.core.defaults import only_defaults, with_defaults, without_defaults
 from thinkact.core.events import Pending
 from thinkact.core.files import File
@@ -349,9 +350,9 @@ class State:
             child = self.inside(self.jobs[call_id])
             child.apply(event)
             self.acted |= child.acted
-        if isinstance(event, ev.Replied | ev.Compacted):
-            self.turn.usage += event.usage
-        elif isinstance(event, ev.CallFinished):
+        if isinstance(event, Paying):
+            self.turn.usage += paid_for(event)
+        if isinstance(event, ev.CallFinished):
             self.untrusted |= event.untrusted
             self.files += event.files
             self.turn.files += event.files

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from thinkact.core import codec
+from thinkact.core.bill import Bill, Paying, with_waste
 from thinkact.core.concurrency import PerProcess
 from thinkact.core.errors import StaleThread, StorageError, ThinkactError, ThreadBusy
 from thinkact.core.events import (
@@ -83,6 +84,8 @@ class Log:
         self.failure: ThinkactError | None = None
         self.unanswered: dict[Exception, tuple[str, Sent | None]] = {}
         """For an error from the model: the thread whose request it was, and what was sent."""
+        self.bills: list[tuple[str, Bill]] = []
+        """The requests that no event has accounted for yet, each with the thread that made it."""
         self.caller = caller
         self._claim = claim
         self._saved = saved
@@ -116,7 +119,15 @@ class Log:
         for event in events:
             if self.clock is not time.time:
                 event = replace(event, time=round(self.clock(), 3))
+            if self.bills and isinstance(event, Paying):
+                event = with_waste(event, self._take_bills(event.thread_id))
             self._state.append(event)
+
+    def _take_bills(self, thread_id: str) -> list[Bill]:
+        """Those of a thread and of its sub-agents, which have stopped if it records anything."""
+        taken = [bill for asker, bill in self.bills if asker.startswith(thread_id)]
+        self.bills = [each for each in self.bills if each[1] not in taken]
+        return taken
 
     async def commit(self) -> None:
         """Save all that was recorded, and then tell the listeners."""

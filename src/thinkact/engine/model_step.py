@@ -268,7 +268,7 @@ class _Reply:
         run = self._run
         replied = functools.partial(
             ev.Replied,
-            usage=usage or self._bill.usage,
+            usage=usage if usage and not self._bill.earlier else self._bill.usage,
             seconds=seconds,
             agent=None
             if run.parent or run.allowed is not None

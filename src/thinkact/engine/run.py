@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from thinkact.core.bill import Bill
+from thinkact.core.bill import Bill, current_bill
 from thinkact.core.errors import ModelError, ThinkactError, UsageError
 from thinkact.core.events import AgentRecord, Paused
 from thinkact.core.messages import Call, Json, Limits, Message, Reason
@@ -316,6 +316,7 @@ class Run:
 
     def call_model(self, request: Request, bill: Bill) -> Pieces:
         """The one way to the model: through each toolset's `around_model`, the first outermost."""
+        self.log.bills.append((self.state.id, bill))
         send: Send = functools.partial(self._send, bill)
         for toolset in reversed(self.having("around_model")):
             send = functools.partial(self._through, toolset, bill, send)
@@ -327,6 +328,8 @@ class Run:
     async def _send(self, bill: Bill, request: Request) -> Pieces:
         self.sent, model = request, self.settings.model
         bill.start(profile_of(model))
+        outer = current_bill.get()
+        current_bill.set(bill)
         try:
             async with aclosing(model.stream(request)) as pieces:
                 async for piece in pieces:
@@ -344,6 +347,8 @@ class Run:
         except Exception as error:
             problem = hide_secrets(f"{type(error).__name__}: {error}")
             raise ModelError(f"The model failed: {problem}") from error
+        finally:
+            current_bill.set(outer)  # not `reset`: another task may close this stream
 
     async def find(self, thread_id: str, agent: str | None = None) -> Run | None:
         """A copy of this run or a sub-agent's, at any depth; `None` if the agent has no such one.

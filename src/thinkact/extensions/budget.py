@@ -38,7 +38,7 @@ class Meter(Toolset):
     the budget runs out still end.
 
     Args:
-        budget: Without one, it only keeps the cost of replies that are cut short.
+        budget: Without one, it only keeps the cost of attempts that are cut short.
         journal: Where to count, for runs whose threads are not kept there.
     """
 
@@ -61,25 +61,28 @@ class Meter(Toolset):
                 async for piece in pieces:
                     yield piece
         finally:
-            if account or self.journal or (bill.cut_short and bill.usage.cost):
+            if account or self.journal or bill.earlier or (bill.cut_short and bill.usage.cost):
                 await self._count(bill, account, journal, context)
 
     async def _count(
         self, bill: Bill, account: _Account | None, journal: Journal, context: Context[Any]
     ) -> None:
-        usage = bill.usage
-        charge = Charge(bill.id, context.user, bill.time, bill.model, usage)
-        # A thread records no reply that was cancelled or ran out of time.
-        unrecorded = bool(bill.cut_short or (self.journal and usage.input_tokens))
-        owed = None if bill.counted else usage.cost  # a sub-agent may have a second meter
-        bill.counted |= account is not None
+        owed, unrecorded = [], []
+        for each in (*bill.earlier, bill):
+            usage = each.usage
+            if account and not each.counted:  # a sub-agent may have a second meter
+                each.counted = True
+                owed.append(usage)
+            # The report takes from a thread only its replies, as each has one model and one id.
+            if each is not bill or bill.cut_short or (self.journal and usage.input_tokens):
+                unrecorded.append(Charge(each.id, context.user, each.time, each.model, usage))
 
         def write() -> None:
             try:
-                if account and owed:
-                    account.add(owed, context.now, usage.currency)
-                if unrecorded:
-                    Ledger(journal).add([charge])
+                for usage in owed:
+                    if account and usage.cost:
+                        account.add(usage.cost, context.now, usage.currency)
+                Ledger(journal).add(unrecorded)
             except ThinkactError as error:  # the reply is paid for, so it must not be lost too
                 log.error("The cost of a reply could not be counted: %s", error)
 

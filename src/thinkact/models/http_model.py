@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from thinkact.core.bill import current_bill
 from thinkact.core.concurrency import PerProcess
 from thinkact.core.errors import ContentRefused, UsageError
 from thinkact.core.messages import Json, estimate_tokens
@@ -131,7 +132,7 @@ class HttpModel:
     async def stream(
         self, request: Request, *, patient: bool = True
     ) -> AsyncGenerator[Piece, None]:
-        wire = self._wire
+        wire, bill = self._wire, current_bill.get()
         for attempt in self.client.attempts(patient=patient):
             if attempt.last_error:
                 yield Restart(attempt.last_error)
@@ -170,6 +171,9 @@ class HttpModel:
                             _suspect_images(request, fault)
                         raise
                     completion = Completion(finish=fault.finish, detail=fault.message)
+                finally:
+                    if bill and reader.begun and completion is None:
+                        bill.note_unfinished(reader.so_far())
                 break
 
         assert completion is not None  # `attempts` ends only by raising

@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -44,6 +46,8 @@ class WireReader(ABC):
         self.whole = False
         """The reply is complete, though its usage may be still to come."""
         self.ended = False
+        self.begun = False
+        """The server has taken the request up, and so charges for it."""
         self.progressed = False
         """The last block was more than a keep-alive."""
         self.paused: Json | None = None
@@ -86,6 +90,7 @@ class WireReader(ABC):
                     raise classify(self._provider, event)
                 else:
                     self._event(event)
+                    self.begun = True
             except (AttributeError, LookupError, TypeError, ValueError):
                 # Half an event at the end is a cut, and a stray word is a keep-alive.
                 if block and str(event).startswith("{"):
@@ -120,6 +125,16 @@ class WireReader(ABC):
         detail = (refusal or reason) if finish in ("refused", "malformed") else ""
         raw = self._tag(load(dump(kept))) if kept else None  # The round trip mends surrogates.
         return Completion(tuple(calls), finish, detail, usage, raw)
+
+    def so_far(self) -> Completion:
+        """The calls and the figures of a reply that will not be finished."""
+        with suppress(Fault, AttributeError, LookupError, TypeError, ValueError):
+            self._pause()  # which gathers what is still open
+            calls, usage, _ = self._result()
+            if usage and not self.whole:  # a count that comes first covers only the prompt
+                usage = replace(usage, output_tokens=0)
+            return Completion(tuple(calls), usage=usage)
+        return Completion()
 
     def _done(self) -> None:
         self.ended = True
