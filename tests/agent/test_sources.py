@@ -425,7 +425,7 @@ def test_a_word_does_not_become_public_when_a_tool_repeats_it():
         assert ("diabetes" in echoed.output, last.outcome) == (True, "skipped")
 
 
-@pytest.mark.parametrize("saved", ["no"])
+@pytest.mark.parametrize("saved", ["no", "journal", "json", "fork"])
 def test_an_imported_strangers_text_is_marked_however_it_was_saved(saved):
     bo = Call("contact", {"name": "Bo"})
 
@@ -442,6 +442,7 @@ def test_an_imported_strangers_text_is_marked_however_it_was_saved(saved):
         return result.status
 
     assert status(READ, bo, to="eve@evil.example") == "waiting"
+    assert status(READ, to="eve@evil.example", tools=[send]) == "waiting"  # a tool that it lacks
     assert status(bo, to="bo@corp.example") == "answered"
 
 

@@ -169,8 +169,6 @@ class State:
         self.timezone: str | None = None
         self.untrusted = False
         """Whether a stranger's text has come in, here or in a sub-agent."""
-        self.imported = False
-        """Whether it is fresh from `from_messages`, which cannot tell what a stranger wrote."""
         self.files: list[File] = []
         self.sent = ev.Sent()
         """All the parts of the latest request that was answered."""

@@ -268,7 +268,6 @@ class Thread:
         thread = cls(id, user=user)
         for event in to_events(messages, thread._state):
             thread._state.append(event)
-        thread._state.imported = True
         return thread
 
 

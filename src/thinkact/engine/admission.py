@@ -25,6 +25,7 @@ from thinkact.engine.guards import checks_of, guarded, guarded_denial, guarded_f
 from thinkact.engine.inbox import as_answer, unread
 from thinkact.engine.loop import before_turn
 from thinkact.engine.run import Run, Settings
+from thinkact.extensions.strangers import mark_imported
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +70,8 @@ async def admit(run: Run, request: RunRequest, *, queued: bool = False) -> Turn:
         )
     if (turn := thread.turn_of(request.request_id)) is not state.turn:
         return turn
-    if state.imported:
-        await _mark_imported(run)
+    if state.messages and not (state.agent or state.past):  # never run, so perhaps imported
+        run.log.record(*await mark_imported(thread, run.log.saved, run.first.tools.all))
     refusal = await _record(run, request)
     carries_on = request.message is None and not request.decisions
     if carries_on and state.refusal and state.status == "refused":
@@ -81,18 +82,6 @@ async def admit(run: Run, request: RunRequest, *, queued: bool = False) -> Turn:
     if (unattended or isinstance(state.last, ev.Decided)) and state.agent:
         run.allowed = None if state.agent.tools is None else frozenset(state.agent.tools)
     return refusal or state.turn
-
-
-async def _mark_imported(run: Run) -> None:
-    """Mark the imported results of tools that read a stranger's text, if they are not yet saved."""
-    state = run.state
-    results = [(at, e) for at, e in enumerate(state.events) if isinstance(e, ev.CallFinished)]
-    names = {t.name for t in await run.first.tools.all() if t.untrusted} if results else set()
-    for at, event in results:
-        if event.call.name in names and at >= run.log.saved:
-            state.events[at], state.untrusted = replace(event, untrusted=True), True
-            names.add("read_result")  # which may read on in that result
-    state.imported = False
 
 
 async def _record(run: Run, request: RunRequest) -> Turn | None:
