@@ -95,6 +95,16 @@ def test_the_command_gives_each_run_its_user_and_deps_and_counts_its_cost(evalua
     assert {"1/2", "5/6", "0.0183"} <= set(ran.out.split())
 
 
+@pytest.mark.parametrize(
+    ("named", "currencies"),
+    [([], ["CNY"]), (["-mcompatible:own"], ["CNY"]), (["-mcompatible:b"], [])],
+)
+def test_a_model_keeps_its_price_at_another_address(evaluate, command, bot, named, currencies):
+    options = [*named, "--base-url", command.provider.url]
+    ran = evaluate({"expect": {"answer": "a"}}, ["a"], *options, model=bot)
+    assert list(ran.cases[0]["cost"] or ()) == currencies
+
+
 def test_parallel_cases_overlap_and_have_a_workspace_each(evaluate, command):
     (command.folder / "bot.py").write_text(
         "import threading\n"

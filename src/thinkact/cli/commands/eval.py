@@ -33,7 +33,7 @@ _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
 @app.command("eval")
 @shared(
     "agent", "user", "base_url", "network", "max_steps", "max_tokens", "max_seconds", "max_cost",
-    "yes", "json",
+    "trust_commands", "yes", "json",
 )  # fmt: skip
 def evaluate(
     options: Options,
@@ -175,7 +175,7 @@ def _configurations(
     for model in dict.fromkeys(names):
         agent = build_agent(replace(options, model=model))
         sources = list(map(file_digest, _own_files(options.agent)))
-        settings = [options.base_url, options.network, sources]
+        settings = [options.base_url, options.network, options.trust_commands, sources]
         agents = [agent.replace(protocol=name) for name in protocols] or [agent]
         group = [
             Configuration(
