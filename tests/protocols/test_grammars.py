@@ -8,7 +8,7 @@ from llguidance import LLMatcher, LLTokenizer
 from support.local import TINY, gguf_file, reply
 from support.replies import BRIEF, TOOLS, read, shape
 from thinkact import Call, Message, connect
-from thinkact.core.model import Profile
+from thinkact.core.model import Profile, ToolSpec
 from thinkact.core.protocol import Answer, Brief
 from thinkact.protocols import (
     BracketProtocol,
@@ -44,6 +44,38 @@ def test_a_grammar_needs_both_the_switch_and_an_able_model(kind):
     assert grammar(kind(grammar=True), Profile()) is None
     assert "search" in grammar(kind(grammar=True), ABLE)
     assert "search" not in grammar(kind(grammar=True), ABLE, last=True)
+
+
+NUMBER = {"type": "integer"}
+PAGES = ToolSpec("pages", "", {"properties": dict.fromkeys(["a", "$top", "page[size]"], NUMBER)})
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "meant"),
+    [
+        (XmlProtocol, "<final_answer>a</figure> <</final_answer>", "a</figure> <"),
+        (XmlProtocol, "<final_answer>a</final_answer>b</final_answer>", None),
+        (XmlProtocol, "<action>pages()</action>", {}),
+        (XmlProtocol, "<action>pages($top=1)</action>", {"$top": 1}),
+        (XmlProtocol, "<action>pages(a=1, page[size]=2)</action>", {"a": 1, "page[size]": 2}),
+        (XmlProtocol, "<action>pages(, $top=1)</action>", None),
+        (BracketProtocol, "Finish[a[b[c]]]", "a[b[c]]"),
+        (BracketProtocol, 'Action: pages[{"$top": 1}]', {"$top": 1}),
+        (JsonProtocol, "a\n\nb", "a\n\nb"),
+        (JsonProtocol, '{"toolName": "pages", "params": {"$top": 1}}', {"$top": 1}),
+        (ReactProtocol, "Final Answer: a\nb", "a\nb"),
+        (ReactProtocol, 'Action: pages\nAction Input: {"$top": 1}', {"$top": 1}),
+    ],
+)
+def test_a_grammar_allows_a_whole_reply_that_is_read_as_it_was_meant(kind, text, meant):
+    protocol, brief = kind(grammar=True), Brief(tools=(PAGES,), profile=ABLE)
+    grammar = protocol.fit(brief).request((), last=False).grammar
+    matcher = LLMatcher(LLTokenizer("byte"), grammar, log_level=0)
+    allowed = matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+    assert allowed == (meant is not None)
+    if allowed:
+        outcome = read(protocol, text, brief=brief)[0].outcome
+        assert (outcome.text if isinstance(outcome, Answer) else outcome[0].arguments) == meant
 
 
 def allows(schema, text):

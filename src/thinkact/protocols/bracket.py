@@ -16,7 +16,7 @@ from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.reading import labels
 from thinkact.protocols.reading.calls import from_positions, from_text, parameters
 from thinkact.protocols.reading.leaks import TextReader
-from thinkact.protocols.reading.reader import FENCES, OPEN_FENCE, wrapper
+from thinkact.protocols.reading.reader import FENCES, JSON_FENCE, OPEN_FENCE, wrapper
 from thinkact.protocols.reading.scanner import THINK_END, Marks, Step, Text, kind_of
 
 _LABELS = {
@@ -31,8 +31,8 @@ _PROSE = Marks(**_LABEL.patterns, **FENCES)
 _BRACKETED_NAME = Marks(name=r"\[[^\[\]\n]{1,130}\]")
 _NAME_END = Marks(arguments=r"\[", line=r"\n")
 _VALUE_END = Marks(**THINK_END, open=r"\[", close=r"\]", comma="[,，]")
-_FENCE = Marks(fence="```(?:json)?")
 _JSON_LIST = Marks(list=r"\[\s{0,40}[\"'{]")
+_MOST_NESTED = 5  # brackets within an answer, under a grammar
 
 
 class BracketReader(TextReader):
@@ -109,7 +109,7 @@ class BracketReader(TextReader):
     def _literal(self, into: Text) -> Step[None]:
         """Read past a string or JSON that starts a value, as its brackets and commas are text."""
         yield from self.space()
-        yield from self.take(_FENCE, into)
+        yield from self.take(JSON_FENCE, into)
         while (first := (yield from self.space(into))) and first in "{[\"'":
             yield from self.nested(into) if first != "[" else self._list(into)
             if first != "{":
@@ -152,8 +152,10 @@ class BracketProtocol(TextProtocol):
             optional = "" if required else "?"
             return f'action {listing.literal(f"{tool.name}[")} ({inside}){optional} "]"'
 
-        text = r"/([^\[\]]|\[[^\[\]]*\])+/"
-        answer = text if brief.output is None else listing.value(brief.output)
+        piece = r"[^\[\]]"
+        for _ in range(_MOST_NESTED):
+            piece = rf"([^\[\]]|\[{piece}*\])"
+        answer = f"/{piece}+/" if brief.output is None else listing.value(brief.output)
         start = f'(("Thought:" | "思考：") {listing.LINE} {listing.GAP})? move'
         rules = listing.lark(start, f'action? "Finish[" {answer} "]"', tools, call)
         return rules + '\naction: "Action: " | "行动："'

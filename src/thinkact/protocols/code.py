@@ -12,13 +12,13 @@ from thinkact.core.protocol import RUN_PYTHON, python_name
 from thinkact.protocols.base import TextProtocol
 from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.reading import labels
-from thinkact.protocols.reading.reader import CODE, ReplyReader
+from thinkact.protocols.reading.reader import CLOSING_FENCE, CODE, ReplyReader
 from thinkact.protocols.reading.scanner import INDENT, THINK_END, Marks, Step, Text, kind_of
 
 _BLOCK = ToolSpec(RUN_PYTHON, "", {"type": "object", "properties": {"code": {"type": "string"}}})
 _PROSE = Marks(**THINK_END, block=rf"```{{1,9}}(?:python3?|py){INDENT}\r?$", **CODE)
 _AFTER_BLOCK = Marks(**_PROSE.patterns, **labels.RESULTS, answer=labels.ANSWER)
-_BLOCK_END = Marks(**THINK_END, end=rf"```{{1,9}}{INDENT}\r?$")
+_BLOCK_END = Marks(**THINK_END, end=CLOSING_FENCE)
 
 
 class CodeReader(ReplyReader):

@@ -83,7 +83,7 @@ ANYTHING = r"/(.|\n)+/"
 
 
 def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    return dumps(text)
 
 
 def value(schema: Any, root: Json | None = None) -> str:

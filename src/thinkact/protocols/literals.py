@@ -14,8 +14,7 @@ from typing import Any
 from thinkact.core.messages import Json
 from thinkact.core.wording import clip
 from thinkact.protocols.problems import UnreadableReply
-from thinkact.tools.digits import Real as Real
-from thinkact.tools.digits import as_float
+from thinkact.tools.digits import Real, as_float
 
 MAX_DEPTH = 100
 MAX_VALUES = 100_000
@@ -34,9 +33,8 @@ DRIVE_PATH = r"[A-Za-z]:\\[^QUOTE\n]{0,260}QUOTE"
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _INTEGER = r"-?(?:0|[1-9][0-9]{0,999})"
+_KEYWORD = r"(?:[^\W\d]|[$@])[\w$@.\[\]-]*+"  # web APIs have names such as $top and page[size]
 _BAD_ESCAPE = r'\\(?!["/bfnrt]|u[0-9a-fA-F]{4})'
-
-
 _DECODER = json.JSONDecoder(parse_float=Real, parse_constant=Real, strict=False)
 
 
@@ -130,7 +128,7 @@ class Literals:
         named: Json = {}
         self.expect(r"\(")
         while not self.skip(r"\)"):
-            if keyword := self.skip(r"([^\W\d][\w-]*+)\s*+="):
+            if keyword := self.skip(rf"({_KEYWORD})\s*+="):
                 if keyword[1] in named:
                     raise UnreadableReply("twice", name=keyword[1])
                 named[keyword[1]] = self.value()

@@ -17,7 +17,7 @@ from thinkact.protocols.reading import labels
 from thinkact.protocols.reading.calls import from_text
 from thinkact.protocols.reading.labels import label
 from thinkact.protocols.reading.leaks import TextReader
-from thinkact.protocols.reading.reader import FENCE, FENCES, wrapper
+from thinkact.protocols.reading.reader import CLOSING_FENCE, FENCE, FENCES, wrapper
 from thinkact.protocols.reading.scanner import INDENT, THINK_END, Marks, Step, Text, kind_of
 
 _LABELS = {
@@ -33,7 +33,7 @@ _AFTER_CALL = Marks(**_LABEL.patterns, **FENCES)
 _NAME_END = Marks(**_LABEL.patterns, fence=f"^{INDENT}{FENCE}")
 _CODE = Marks(fence=FENCE, inline1=r"```(?:json)? ?[{\"]", inline2=r"`[{\"]")
 _TICKS = Marks(ticks="`{1,3}(?:json)?")
-_CODE_END = Marks(fence=rf"```{{1,9}}{INDENT}\r?$")
+_CODE_END = Marks(fence=CLOSING_FENCE)
 
 
 class ReactReader(TextReader):

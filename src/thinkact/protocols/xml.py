@@ -25,7 +25,8 @@ _PROSE = Marks(**THINK_END, **_TAGS, **CODE)
 _AFTER_CALL = Marks(**_PROSE.patterns, **labels.RESULTS)
 _THOUGHT_END = Marks(**THINK_END, end="</thought>")
 _THOUGHT_TEXT = Marks(**_THOUGHT_END.patterns, markup="<(?:action|final_answer)>")
-_ANSWER_END = Marks(**THINK_END, end="</final_answer>")
+_CLOSE = "</final_answer>"
+_ANSWER_END = Marks(**THINK_END, end=_CLOSE)
 _NAME_END = Marks(**THINK_END, arguments=r"\(", end="</action>")
 _ACTION_END = Marks(**THINK_END, end="</action>", **labels.RESULTS)
 _ANY_TAG = rf"<(?={STEP_TAG})"
@@ -115,27 +116,33 @@ class XmlProtocol(TextProtocol):
         return "\n".join(lines)
 
     def _lark(self, brief: Brief, tools: Sequence[ToolSpec]) -> str:
-        def call(tool: ToolSpec) -> str:
-            schema = resolved(tool.parameters, tool.parameters)
-            names, required = parameters(tool)
-            ordered = sorted(names, key=lambda name: name not in required)
-
-            def form(positional: bool) -> str:
-                parts: list[str] = []
-                for name in ordered:
-                    label = "" if positional and name in required else f"{name}="
-                    lead = f", {label}" if parts else label
-                    value = listing.value(schema["properties"][name], tool.parameters)
-                    part = f"{listing.literal(lead)} {value}" if lead else value
-                    parts.append(part if name in required else f"({part})?")
-                return " ".join(parts)
-
-            forms = (
-                f"({form(False)} | {form(True)})" if required and ordered == names else form(False)
-            )
-            return f'{listing.literal(f"<action>{tool.name}(")} {forms} ")</action>"'
-
-        text = r"/([^<]|<[^\/]|<\/[^ft]|<\/f[^i]|<\/t[^h]|<\/th[^o])+/"
-        answer = text if brief.output is None else listing.value(brief.output)
         start = rf'("<thought>" /[^<]{{1,1000}}/ "</thought>" {listing.GAP}?)? move'
-        return listing.lark(start, f'"<final_answer>" {answer} "</final_answer>"', tools, call)
+        answer = "text" if brief.output is None else f'{listing.value(brief.output)} "{_CLOSE}"'
+        rules = listing.lark(start, f'"<final_answer>" {answer}', tools, _call_rule)
+        # The closing tag is part of the text's pattern, as llguidance never takes a character back.
+        return f'{rules}\ntext[lazy]: {listing.ANYTHING} "{_CLOSE}"'
+
+
+def _call_rule(tool: ToolSpec) -> str:
+    """A call that gives the required values, by name or by position, and then any others."""
+    names, required = parameters(tool)
+    schemas = resolved(tool.parameters, tool.parameters).get("properties", {})
+    ordered = sorted(names, key=lambda name: name not in required)
+
+    def form(positional: bool) -> str:
+        rule = ""
+        for name in ordered:
+            label = "" if positional and name in required else f"{name}="
+            value = listing.value(schemas[name], tool.parameters)
+            first = f"{listing.literal(label)} {value}" if label else value
+            later = f"{listing.literal(f', {label}')} {value}"
+            if not rule:
+                rule = first
+            elif name in required:
+                rule += f" {later}"
+            else:  # where none is required, any may come first, with no comma
+                rule = f"{rule} ({later})?" if required else f"({rule} ({later})? | {first})"
+        return rule if required or not rule else f"({rule})?"
+
+    forms = f"({form(False)} | {form(True)})" if required and ordered == names else form(False)
+    return f'{listing.literal(f"<action>{tool.name}(")} {forms} ")</action>"'

@@ -12,8 +12,9 @@ from typing import Any
 from thinkact.core.messages import Json
 from thinkact.core.model import ToolSpec
 from thinkact.core.wording import clip
-from thinkact.protocols.literals import MAX_DEPTH, MAX_VALUES, NUMBER, Literals, Real, decode, plain
+from thinkact.protocols.literals import MAX_DEPTH, MAX_VALUES, NUMBER, Literals, decode, plain
 from thinkact.protocols.problems import UnreadableReply
+from thinkact.tools.digits import Real
 from thinkact.tools.patterns import matches
 from thinkact.tools.schema import resolved
 

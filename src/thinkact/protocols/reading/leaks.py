@@ -17,7 +17,7 @@ from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.reading import families, labels
 from thinkact.protocols.reading.calls import from_object
 from thinkact.protocols.reading.families import GAP, MINIMAX, NAME, PAIRS, Elements, name_in
-from thinkact.protocols.reading.reader import CODE, ReplyReader, wrapper
+from thinkact.protocols.reading.reader import CODE, JSON_FENCE, ReplyReader, wrapper
 from thinkact.protocols.reading.scanner import THINK_END, Marks, Step, Text, kind_of
 
 _ELEMENTS = {f"elements{n}": row for n, row in enumerate(families.ELEMENTS.values())}
@@ -46,7 +46,6 @@ _AFTER_CALL = Marks(**_LEAKS.patterns, **_INVENTED)
 _FIRST_KEY = rf"\{{{GAP}[\"'](?:name|arguments|parameters|type|id)[\"']"
 _BARE = Marks(object=_FIRST_KEY)
 _OBJECT = Marks(object=rf"\{{{GAP}[\"']")
-_FENCE = Marks(fence="```(?:json)?")
 _NAMED = Marks(name="|".join(families.NAMED.values()))
 _PYTHON = Marks(call=rf"(?:\[{GAP})?{NAME}\(")
 _PAIRS = Marks(call=PAIRS.call)
@@ -207,7 +206,7 @@ class LeakReader(ReplyReader):
                 self._python_calls(str(text), start)
                 yield from self.take(_ANOTHER)
                 yield from self.space()
-        elif first in ("{", "[") or (yield from self.peek(_FENCE)):
+        elif first in ("{", "[") or (yield from self.peek(JSON_FENCE)):
             yield from self._objects()
         elif not (yield from self.peek(_LEAKS)) or first not in ("<", "]"):
             before = next((part for part in reversed(into.parts) if part.strip(" \t")), "\n")
@@ -219,7 +218,7 @@ class LeakReader(ReplyReader):
         return True
 
     def _objects(self) -> Step[None]:
-        fenced = yield from self.take(_FENCE)
+        fenced = yield from self.take(JSON_FENCE)
         first = yield from self.space()
         if first not in ("{", "["):
             raise UnreadableReply("leaked")
@@ -233,13 +232,13 @@ class LeakReader(ReplyReader):
         if listed and (yield from self.space()) != "]":
             raise UnreadableReply("unclosed", closer="]")
         if fenced:
-            yield from self.take(_FENCE)
+            yield from self.take(JSON_FENCE)
 
     def _named(self, name: str, start: int) -> Step[None]:
         """Read the JSON arguments that follow a tool's name."""
         tool, text = self.finder.find(name), Text()
         yield from self.space()
-        fenced = yield from self.take(_FENCE)
+        fenced = yield from self.take(JSON_FENCE)
         first = yield from self.space()
         end = self.offset
         if first in ("{", '"'):
@@ -250,7 +249,7 @@ class LeakReader(ReplyReader):
         elif not (yield from self.peek(_NO_ARGUMENTS)) and (first or self.cut):
             raise UnreadableReply("leaked")
         if fenced:
-            yield from self.take(_FENCE)
+            yield from self.take(JSON_FENCE)
         self.call(tool, partial(from_object, str(text)), slice(start, end))
 
     def _elements(self, tag: re.Match[str], before: Text) -> Step[bool]:

@@ -34,12 +34,14 @@ from thinkact.protocols.reading.scanner import (
 MAX_CALLS = 1000
 
 FENCE = r"```{1,9}[\w+#. \t-]{0,30}\r?$"
+CLOSING_FENCE = rf"```{{1,9}}{INDENT}\r?$"
 FENCES = {"fence1": FENCE, "fence2": rf"^{INDENT}~~~{{1,9}}[\w+# -]{{0,30}}\r?$"}
 CODE = {**FENCES, "code": "`{1,9}"}
 """Marks that `prose` reads past, with all that they enclose."""
 
 END = Marks(**THINK_END)
 OPEN_FENCE = Marks(fence=FENCE)
+JSON_FENCE = Marks(fence="```(?:json)?")
 _THINK = Marks(think="|".join(map(re.escape, REASONING)))
 _IN_THOUGHT = {
     opening: Marks(
@@ -56,7 +58,7 @@ _FENCE_CLOSES = Marks(end=rf"[^`]{{0,300}}\n{INDENT}```\r?$")
 _ANSWER_END = Marks(**THINK_END, round=NEXT_ROUND)
 _ANSWER_PROSE = Marks(**_ANSWER_END.patterns, **FENCES)
 _LATE_THINK_END = Marks(late=r"[\s\S]{0,1000}\n" + THINK_END["think_end"][1:])
-_FENCE_END = Marks(**THINK_END, end1=rf"```{{1,9}}{INDENT}\r?$", end2=rf"~~~{{1,9}}{INDENT}\r?$")
+_FENCE_END = Marks(**THINK_END, end1=CLOSING_FENCE, end2=rf"~~~{{1,9}}{INDENT}\r?$")
 _CODE_END = Marks(end="`{1,9}", line=r"\n")
 _BOLD_END = Marks(end=r"\*\*", line=r"\n")
 _BRACKETS = Marks(**THINK_END, open=r"\[", close=r"\]")
