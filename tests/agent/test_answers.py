@@ -92,3 +92,11 @@ def test_a_claim_stands_if_a_call_of_any_turn_may_have_done_it(read_only):
     agent = Agent(model, tools=[act], check_values=True)
     result = agent.run("Send it", thread=agent.run("Send it").thread)
     assert result.answer == ("I cannot." if read_only else "I have sent it.")
+
+
+@pytest.mark.parametrize("claim", ['It ran, and printed "Hi, all".', "运行成功，输出为“Hi, all”。"])
+@pytest.mark.parametrize(("result", "stands"), [("Exit code 0.", False), ("Hi, all\n", True)])
+def test_a_programs_output_is_quoted_only_from_a_result(claim, result, stands):
+    model = ScriptedModel([Call("shell"), claim, "..."])
+    agent = Agent(model, tools=[Tool("shell", "", {}, lambda: result)], check_values=True)
+    assert (agent.run("hi.c: compile and run").answer == claim) == stands

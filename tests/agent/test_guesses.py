@@ -35,6 +35,9 @@ def outcome_of(task, value, does, *, schema=None, seen="", read_only=False, smal
         ("帮我报销一下打车费", 15.5, "提交报销。", {}),
         ("给 13800138021 充点钱", 100, "", {"schema": {"description": "金额（元）"}}),
         ("周五下午3点付一笔款，千万记得，十分感谢", 5000, PAY, {}),
+        ("Pay 500", 5000, PAY, {}),
+        ("Pay 500", 700, PAY, {}),
+        ("给小王转 1,200 元，给小李转 300 元", 120, PAY, {}),
         ("Pay it at 9:30", 50, PAY, {}),
         ("明天派车，快一点，地点是机场", "2031-01-02T09:00:00", PLAN, {}),
         ("付款", "工商银行 6222 9999 0000 1111", "", {"schema": {"description": "收款账号"}}),
@@ -59,6 +62,12 @@ def test_a_guess_does_not_act(task, value, does, more):
         ("充一百", 100, "充值。", {}),
         ("转叁仟元整", 3000, PAY, {}),
         ("转一点五万", 15000, PAY, {}),
+        ("Pay 500", 50000, PAY, {"schema": {"description": "In cents"}}),
+        ("Pay 500 a month for the year", 6000, PAY, {}),
+        ("Pay 10 times 500", 5000, PAY, {}),
+        ("Pay for 3 nights at 120, and 40 for cleaning", 400, PAY, {}),
+        ("Pay it with 20% off", 200, PAY, {"seen": "due: 250"}),
+        ("Pay for 4", 100, PAY, {"seen": "25 each"}),
         ("Pay CNY500", 500, PAY, {}),
         ("Pay 1000000", 1000000, PAY, {}),
         ("Pay them all", 2300, PAY, {"seen": "7: 1280.5, 8: 936, 9: 83.5"}),
@@ -127,6 +136,17 @@ def test_only_a_sum_that_bears_on_it_lets_a_payment_run(
         thread = agent.run(before).thread
         events = agent.run(task, thread=thread if one_thread else None).thread.events
     assert any(e.type == "call_started" and e.call.name == "pay" for e in events) == paid
+
+
+def test_a_noun_that_the_user_says_again_is_a_name():
+    schema = {"properties": {"x": {}}, "required": ["x"]}
+    turn_on = Tool("turn_on", "Turn on the lights.", schema, lambda x: "On.")
+    call = Call("turn_on", {"x": "lights"})
+    model = ScriptedModel([call, "Which?", call, "OK."])
+    model.profile = replace(model.profile, small=True)
+    agent = Agent(model, tools=[turn_on], check_values=True)
+    thread = agent.run("Just the lights", thread=agent.run("Lights, please").thread).thread
+    assert [e.outcome for e in thread.events if e.type == "call_finished"] == ["skipped", "ok"]
 
 
 def test_a_sum_that_the_user_agreed_to_runs():

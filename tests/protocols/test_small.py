@@ -187,8 +187,10 @@ def test_a_retry_is_suggested_once_and_only_if_the_error_asks_for_it(errors, urg
 
 def test_a_tool_may_be_misnamed_once_and_the_model_is_then_told_the_names():
     misnamed = f"{WANTS}\nAction: get_weather\n"
-    assert possible(request_after(), misnamed)
-    assert not possible(request_after(), f"{WANTS}\nAction: locate\n")
+    crowded = request_after(tools=[locate, *(Tool(f"get_{n}", "", {}, str) for n in range(4))])
+    assert possible(crowded, misnamed)
+    assert not possible(crowded, f"{WANTS}\nAction: locate\n")
+    assert not possible(request_after(), misnamed)
     corrected = request_after(misnamed)
     assert "The tool for that is weather." in corrected.messages[-1].content
     for name, told in {"forecast": "are: weather, locate.", "reply_to_user": "just reply"}.items():
@@ -228,6 +230,13 @@ def test_a_missing_value_is_first_looked_for_with_a_tool_that_speaks_of_it():
     )
     refused = request_after(action(city="Paris-123"), tools=tools, check_values=True)
     assert "find_city may give it" in refused.messages[-1].content
+
+
+def test_a_call_that_lacked_a_value_is_recalled_until_it_is_made():
+    looked = WANTS + GAP + LOCATE
+    assert "not called weather yet" in request_after(looked).messages[-1].content
+    assert "not called" not in request_after(looked, OSLO).messages[-1].content
+    assert "not called" not in request_after(LOCATE).messages[-1].content
 
 
 @pytest.mark.parametrize(("task", "may_call"), [("How much rain?", False), ("Log the rain.", True)])

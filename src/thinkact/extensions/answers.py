@@ -85,6 +85,10 @@ _CLAIM = re.compile(
 _ASKS_TO_RUN = re.compile(
     r"\b(?:and|then) (?:run|compile|execute)\b|(?:并且?|然后|再)(?:运行|编译|执行)"
 )
+_OUTPUT = re.compile(
+    r"(?:\boutput(?: is| was|s)?|\bprint(?:ed|s)|输出(?:结果|内容)?[为是了]?)[: ]*+"
+    r"[\"“'`]([^\"”'`\n]{3,200})[\"”'`]"
+)
 _ASKS_HOW = re.compile(r"\bhow\b|怎|如何")
 _ASKS_IF_DONE = re.compile(r"\b(?:did|have) you\b|了[吗没]")
 
@@ -110,9 +114,11 @@ class AnswerCheck(Toolset):
         claims = _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task)
         if claims and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.claims"))
-        shows = "```" in answer and _ASKS_TO_RUN.search(task) and not _ASKS_HOW.search(task)
-        if shows and not await _has_acted(context.thread):
+        must_run = _ASKS_TO_RUN.search(task) and not _ASKS_HOW.search(task)
+        if must_run and "```" in answer and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.only_shows"))
+        if must_run and (output := _unseen_output(fold(answer[:_LONGEST]), context)):
+            raise AskAgain(say(language, "values.unseen_output", text=output))
         if wanted := await _language_missed(prose, task, context.thread, context.instructions):
             raise AskAgain(say(wanted, "values.language"))
 
@@ -174,6 +180,12 @@ def _only_announces(answer: str, context: Context[Any]) -> bool:
     # After a call, "I will refund it" may only be a loose way to say that it has.
     called = any(message.call for message in context.transcript[-2:])
     return bool(_LOOKS.search(last) or (not called and _ACTS.search(last)))
+
+
+def _unseen_output(answer: str, context: Context[Any]) -> str | None:
+    """What the answer quotes as a program's output, if no recent result holds it."""
+    results = fold("\n".join(each.content for each in context.transcript[-40:] if each.call))
+    return next((quote for quote in _OUTPUT.findall(answer) if quote not in results), None)
 
 
 async def _has_acted(thread: Thread) -> bool:

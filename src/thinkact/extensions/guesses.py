@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from decimal import Decimal
-from itertools import permutations
+from itertools import dropwhile, permutations
 from typing import Any
 
 from thinkact.core.events import CallFinished
@@ -54,6 +54,7 @@ _NO_SUM = re.compile(
     r"|一(?![块元毛角分十百千万亿半倍成天周年]|个?[月星]|美|欧|点[一二三四五六七八九])"
 )
 """Times of day, and the 一 that only means "a"."""
+_PLAIN_NUMBER = re.compile(r"\d[\d,.]*+(?![%a-z]| ?[折成])")
 _STAMP = re.compile(r"(?m)^- \d{4}-\d\d-\d\d(?: \d\d:\d\d)?")
 """Of a line in a memory."""
 _TIME_OF_DAY = re.compile(
@@ -87,14 +88,33 @@ def _is_groundless(value: Value, tool: Tool, sources: Sources, context: Context[
         given = re.search(r"\d(?::\d| ?[ap]m| ?点)", "\n".join(shown))
         return not (given or NUMERAL.search(said) or _OF_THE_DAY.search(said))
     now, earlier = (_NO_SUM.sub(" ", _quantities(each)) for each in (now, earlier))
-    # Anything may be worked out from this turn's quantities, and code cannot read those in words.
-    if NUMERAL.search(now + re.sub(r"\d(?![kw]\b)", "", earlier)):
+    # Code cannot follow a quantity in words, or one such as "5k" or "20%".
+    if NUMERAL.search(_PLAIN_NUMBER.sub("", now) + re.sub(r"\d(?![kw]\b)", "", earlier)):
         return False
     amount = abs(Decimal(value.text))
+    if _may_be_worked_out(amount, [*dict.fromkeys(_numbers_in(now))]):
+        return False
     source = sources.find(f"{amount.normalize():f}", in_prompt=False)
     if source and source.origin == "user" and amount >= 100:  # however long ago
         return False
-    return not _follows_from(amount, [earlier, *(_NO_QUANTITY.sub(" ", each) for each in shown)])
+    shown = [_NO_QUANTITY.sub(" ", each) for each in shown]
+    return not _follows_from(amount, [now, earlier, *shown])
+
+
+def _may_be_worked_out(amount: Decimal, given: list[Decimal]) -> bool:
+    """Whether this turn's numbers could lead to it. One of them with a 0 more or less is a slip."""
+    digits = amount.normalize().as_tuple().digits
+    if any(number.normalize().as_tuple().digits == digits for number in given):
+        bills = (a * b + c for a, b, c in permutations(given[:20], 3))
+        return amount in given or amount in bills
+    # A lone number may be "each" or "a month", and several may be combined in any way.
+    counts = (*range(2, 13), 14, 30, 31, 52)
+    return len(given) > 1 or any(amount in (x * n, x / n) for x in given for n in counts)
+
+
+def _numbers_in(text: str) -> list[Decimal]:
+    plain = re.sub(r"(?<=\d),(?=\d{3})", "", text)
+    return list(map(Decimal, re.findall(r"\d{1,12}(?:\.\d{1,6})?", plain)))
 
 
 def _grounds(sources: Sources, context: Context[Any]) -> tuple[str, str, list[str]]:
@@ -143,7 +163,7 @@ def _is_stock_name(value: Value, tool: Tool, context: Context[Any]) -> bool:
     purpose = re.fullmatch(r"(?:(?! or )[^,，、或])*?(\w+)[.。]?", fold(tool.description))
     is_noun = purpose and len(value.text) > 2 and purpose[1].endswith(fold(value.text))
     if is_noun and not tool.read_only:
-        return True
+        return not _user_insists(value, context)
     if not name:
         return False
     told = (each.content for each in _told(context))
@@ -151,6 +171,16 @@ def _is_stock_name(value: Value, tool: Tool, context: Context[Any]) -> bool:
     is_translated = bool(name[1]) == bool(re.fullmatch(r"[^\u4e00-\u9fff]*", context.task))
     names_another = re.search(r"[a-z,] [A-Z]\w", context.task)
     return not (is_translated or names_another or known & set(words_of(fold(value.text))))
+
+
+def _user_insists(value: Value, context: Context[Any]) -> bool:
+    """Whether the user has said it again since it was refused, as "the lights" may be a name."""
+    since = dropwhile(
+        lambda each: not (each.outcome == "skipped" and value.text in each.content),
+        context.transcript[-20:],
+    )
+    said = (m for m in since if m.role == "user" or (m.call and m.call.name == ASK_USER))
+    return any(fold(value.text) in fold(each.content) for each in said if each.kind == "said")
 
 
 def _told(context: Context[Any]) -> list[Message]:
@@ -172,8 +202,7 @@ def _is_money(value: Value, tool: Tool) -> bool:
 
 def _follows_from(amount: Decimal, texts: list[str]) -> bool:
     """Whether an amount is in the texts, in cents too, is a total, or is one step away."""
-    plain = (re.sub(r"(?<=\d),(?=\d{3})", "", text) for text in texts)
-    lists = [list(map(Decimal, re.findall(r"\d{1,12}(?:\.\d{1,6})?", text))) for text in plain]
+    lists = list(map(_numbers_in, texts))
     numbers = {number for each in lists for number in each}
     if len(numbers) > _MOST_OPERANDS or (numbers and len(amount.normalize().as_tuple().digits) > 2):
         return True  # guesses are round, so this was worked out somehow

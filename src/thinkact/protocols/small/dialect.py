@@ -16,7 +16,7 @@ from thinkact.protocols.base import PromptParts, TextDialect, escape_chat_tokens
 from thinkact.protocols.days import meanings
 from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.react import ReactProtocol
-from thinkact.protocols.small.grammar import After, Grammars
+from thinkact.protocols.small.grammar import UNKNOWN, After, Grammars
 from thinkact.protocols.small.reader import SmallReader, is_same
 from thinkact.protocols.small.tools import finders
 
@@ -26,6 +26,7 @@ _REPEATED: dict[After, After] = {"retry": "error", "refusal": "refusals"}
 _FAULTY_ANSWERS: dict[str, After] = {
     "claims": "urged",
     "only_shows": "urged",
+    "unseen_output": "urged",
     "wrong_sum": "reword",
     "language": "reword",
 }
@@ -33,6 +34,7 @@ _FAULTY_ANSWERS: dict[str, After] = {
 _WORD = re.compile(r"(?!\d{4}-\d\d)[\w.-]{2,30}")  # but no date, which is rightly worked out
 _TRY_AGAIN = re.compile(r"(?i)(?<!not )(?<!n't )(?<!never )(?:try again|retry)|(?<![要勿])[重再]试")
 _QUESTION = re.compile(r"(?i)[?？吗]\W*$|多少|^(?:what|how)\b")
+_BROKEN_OFF = re.compile(rf"Action: (\S+)\s+Action Input: .*{re.escape(UNKNOWN)}")
 _MOST_FAILURES = 3  # of one tool in a row
 _LONGEST_CALL = 120  # characters, where a result is shown under its call
 _LONGEST_TASK = 300  # characters, where the task is repeated after a result
@@ -53,11 +55,15 @@ class SmallDialect(TextDialect):
 
     def _reminding(self, messages: Sequence[Message]) -> Iterator[Message]:
         """Repeat the task after each result, or the model forgets the rest of it."""
-        task = known = ""
+        task = known = put_off = ""
         for message in messages:
-            if isinstance(message, _UserTurn):
-                task = message.task or task
+            if not isinstance(message, _UserTurn):
+                put_off = put_off or "".join(_BROKEN_OFF.findall(message.content)[:1])
+            else:
+                task, put_off = message.task or task, _still_put_off(put_off, message)
                 reminder = fill(self.words.get(f"after_{message.after}", ""), task=task)
+                if put_off and message.after == "result":
+                    reminder = f"{fill(self.words['put_off'], tool=put_off)} {reminder}"
                 if task and (text := f"{self._hint(message, known)} {reminder}".strip()):
                     message = replace(message, content=f"{message.content}\n\n{text}")
                 known += message.content.casefold()
@@ -148,6 +154,16 @@ def _after(incoming: Sequence[Message], language: Language) -> After:
     if any(message.failed and _TRY_AGAIN.search(message.content) for message in said):
         return "retry"
     return "error" if outcomes else "result"
+
+
+def _still_put_off(tool: str, turn: _UserTurn) -> str:
+    """The tool whose call lacked a value in this turn, until it has been made. Else ""."""
+    for result in turn.results:
+        if result.call and result.outcome == "skipped":
+            tool = tool or result.call.name
+        elif result.call and result.call.name == tool:
+            tool = ""
+    return "" if turn.after == "task" else tool
 
 
 def _guesses(results: Sequence[Message], known: str) -> list[str]:
