@@ -27,6 +27,7 @@ from thinkact import (
     UsageError,
 )
 from thinkact import events as ev
+from thinkact.core.bill import Paying, paid_for
 from thinkact.core.concurrency import ThreadJob
 from thinkact.core.model import profile_of
 from thinkact.engine.callers import DepsFor
@@ -129,7 +130,7 @@ def _attempt(task: Task, run: int, configuration: Configuration, folder: Path) -
     seconds = time.monotonic() - started
     if is_kept := bool(problems and thread.events) and not isinstance(broke, ModelError):
         configuration.agent.threads.add(thread)
-    spent = [event.usage for event in thread.events if isinstance(event, ev.Replied | ev.Compacted)]
+    spent = [paid_for(event) for event in thread.events if isinstance(event, Paying)]
     result = CaseResult(
         key=configuration.key(task, run),
         id=task.id,
