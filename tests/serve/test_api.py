@@ -120,6 +120,12 @@ def test_every_reply_fits_the_openapi_document(serve, shop, tmp_path):
         return reply.json()
 
     one = "/threads/{conversationId}"
+    replying = document["paths"][f"{one}/reply"]["post"]
+    names = [each["name"] for each in replying["parameters"]]
+    assert (names, replying["requestBody"]["required"]) == (
+        ["conversationId", "user", "Idempotency-Key"],
+        True,
+    )
     assert call("get", "/agent").items() > {"name": "shop", "user": None, "memory": True}.items()
     pending = call("post", "/chat", json={"conversationId": "c", "message": "Hi"})["pending"][0]
     assert call("get", one)["mayDecide"] == [pending["id"]]

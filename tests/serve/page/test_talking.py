@@ -215,3 +215,18 @@ def test_a_user_edits_and_deletes_her_own_facts(visit, desk, tmp_path):
     press(dialog, "Delete")
     expect(facts).to_have_text(["Lives in Bergen"])
     assert [fact.content for fact in memory.facts(user="ann")] == ["Lives in Bergen"]
+
+
+def test_a_message_can_be_sent_before_its_thread_has_loaded(visit, serve):
+    agent = Agent(GatedModel(["Hello.", "Again."]))
+    agent.run("Hi", thread="c")
+    page, held = visit(serve(agent).url, own=True), []
+    page.route("**/threads/c", lambda route: held.append(route))
+    page.evaluate("location.hash = '#/threads/c'")
+    expect(page.locator(".thread .loading")).to_be_visible()
+    box(page).fill("More")
+    box(page).press("Enter")
+    expect(box(page)).to_have_value("")
+    until(lambda: agent.threads.get("c").turn.end and agent.threads.get("c").turn.number == 2)
+    held[0].continue_()
+    expect(answers(page).last).to_contain_text("Again.")

@@ -89,14 +89,14 @@ def test_what_was_sent_includes_a_ban_on_calls_and_a_grammar(visit):
 def test_calls_are_edited_approved_and_denied_in_place(visit):
     made, long_number = [], 2**63 - 1
     calls = [
-        Call("refund", {"order": long_number, "note": "pay \u202egnp.exe"}),
+        Call("refund", {"order": long_number, "note": "pay \u202egnp.exe\U000e0141"}),
         Call("refund", {"order": 2}),
     ]
     model = GatedModel([calls, "Done."])
     page = visit(Agent(model, tools=[refund_tool(made)]))
     say(page, "Refund both")
     first, second = page.locator(".call").first, page.locator(".call").last
-    expect(first.locator("dd")).to_have_text([str(long_number), "pay U+202Egnp.exe"])
+    expect(first.locator("dd")).to_have_text([str(long_number), "pay U+202Egnp.exeU+E0141"])
     expect(page.get_by_role("link", name="Refund both")).to_contain_text("Waitingrefund, refund")
 
     press(first, "Edit")

@@ -18,11 +18,22 @@ _TEXT, _FLAG, _COUNT = {"type": "string"}, {"type": "boolean"}, {"type": "intege
 _ANY_OBJECT, _NUMBER, _NULL = {"type": "object"}, {"type": "number"}, {"type": "null"}
 _TEXT_OR_NULL = {"type": ["string", "null"]}
 _STATUS = {"enum": list(typing.get_args(Status))}
+_STREAMED = ("start", "progress", "files", "delta", "output", "retrying", "done")
+
+# These two are by the name of the route's handler.
 _SUCCESS = {"fork": "201", "approve": "202"}
+_HEADERS: dict[str, Json] = {
+    "chat": {"Idempotency-Key": _TEXT, "Last-Event-ID": _COUNT},
+    "chat_by_get": {"Idempotency-Key": _TEXT, "Last-Event-ID": _COUNT},
+    "events": {"Last-Event-ID": _COUNT},
+    "reply": {"Idempotency-Key": _TEXT},
+    "hand_back": {"Idempotency-Key": _TEXT},
+}
+
 _REFUSALS = (
     "400: a wrong request. 401: no key or user. 403: not allowed. 404: no such conversation. "
     "409: it is running, or has moved on. 413: too large. 429: too many runs or messages. "
-    "502: the run failed. 503: stopping."
+    "502: the run failed. 503: the server is stopping, or the journal failed."
 )
 
 
@@ -80,7 +91,9 @@ def _replies() -> Json:
             "standing", message=_TEXT, type=_TEXT, code=_TEXT, standing=_ref("Decision")
         ),
         "Error": _object(error=_ref("Problem")),
-        "Call": _object(id=_TEXT, name=_TEXT, arguments=_ANY_OBJECT),
+        "Call": _object(
+            "wire_id", id=_TEXT, name=_TEXT, arguments=_ANY_OBJECT, wire_id=_TEXT_OR_NULL
+        ),
         "Pending": _object(
             id=_TEXT,
             kind={"enum": ["question", "approval", "external"]},
@@ -120,18 +133,7 @@ def _replies() -> Json:
             "position",
             "files",
             files=_list(_ref("File")),
-            type={
-                "enum": [
-                    "start",
-                    *types,
-                    "progress",
-                    "files",
-                    "delta",
-                    "output",
-                    "retrying",
-                    "done",
-                ]
-            },
+            type={"enum": [*types, *_STREAMED]},
             thread_id=_TEXT,
             position=_COUNT,
         ),
@@ -148,8 +150,8 @@ def _replies() -> Json:
             unanswered=_FLAG,
         ),
         "Handoff": {"allOf": [_ref("Summary"), _object(reason=_TEXT, time=_NUMBER)]},
-        "Handoffs": _object("next", handoffs=_list(_ref("Handoff")), total=_COUNT, next=_NUMBER),
-        "Threads": _object("next", threads=_list(_ref("Summary")), next=_NUMBER),
+        "Handoffs": _object("next", handoffs=_list(_ref("Handoff")), total=_COUNT, next=_COUNT),
+        "Threads": _object("next", threads=_list(_ref("Summary")), next=_COUNT),
         "Thread": {"allOf": [_ref("Summary"), details]},
         "Prompt": _object(
             system=_TEXT,
@@ -163,7 +165,7 @@ def _replies() -> Json:
         "Forgotten": _object(deleted=_FLAG),
         "Cancelled": _object(conversationId=_TEXT, cancelled=_FLAG),
         "Deleted": _object(conversationId=_TEXT, deleted=_FLAG),
-        "Waiting": _object("next", approvals=cards, total=_COUNT, next=_NUMBER),
+        "Waiting": _object("next", approvals=cards, total=_COUNT, next=_COUNT),
         "Settled": _object("next", approvals=cards, next=_NUMBER),
         "Decided": _object(conversationId=_TEXT, decided=_list(_TEXT)),
     }
@@ -194,45 +196,49 @@ def document(name: str, operations: Sequence[Operation], prefix: str) -> Json:
 
 
 def _describe(operation: Operation, schemas: Json) -> Json:
-    gives = operation.gives
-    others: Json = {"Event": {}, "Bytes": {"application/octet-stream": {}, "image/*": {}}}
-    content = others.get(gives, _json(gives))
+    form = schemas[operation.takes.__name__] if operation.takes else {"properties": {}}
+    in_query = form["properties"] if operation.method == "GET" else {}
+    headers = _HEADERS.get(operation.handler.__name__, {})
     parameters = [
-        _parameter(name, "path", _COUNT if kind == "int" else _TEXT, required=True)
-        for name, kind in re.findall(r"{(\w+):(\w+)}", operation.path)
+        *(
+            _parameter(name, "path", _COUNT if kind == "int" else _TEXT, required=True)
+            for name, kind in re.findall(r"{(\w+):(\w+)}", operation.path)
+        ),
+        *(
+            _parameter(
+                name,
+                "query",
+                schema,
+                required=name in in_query and name in form.get("required", ()),
+            )
+            for name, schema in ({"user": _TEXT} | in_query).items()
+        ),
+        *(_parameter(name, "header", schema) for name, schema in headers.items()),
     ]
-    if parameters:  # it is about one conversation or fact
-        parameters.append(_parameter("user", "query", _TEXT))
-    responses: Json = {
-        _SUCCESS.get(operation.handler.__name__, "200"): {
-            "description": "Done.",
-            "content": content,
-        },
-        "default": {"description": _REFUSALS, "content": _json("Error")},
-    }
-    if gives in ("Outcome", "Event"):
-        content["text/event-stream"] = {"schema": _ref("Event")}
-    if gives == "Outcome":
-        responses["202"] = {"description": "Accepted, with `wait` false.", "content": _json(gives)}
-    if operation.path == "/chat":
-        parameters.append(_parameter("Idempotency-Key", "header", _TEXT))
-    if operation.path == "/chat" or gives == "Event":
-        parameters.append(_parameter("Last-Event-ID", "header", _COUNT))
     described = {
         "operationId": operation.handler.__name__,
         "summary": operation.handler.__doc__,
         "parameters": parameters,
-        "responses": responses,
+        "responses": _responses(operation),
     }
     if operation.takes and operation.method != "GET":
-        described["requestBody"] = {"content": _json(operation.takes.__name__)}
-    elif operation.takes:
-        form = schemas[operation.takes.__name__]
-        parameters += [
-            _parameter(name, "query", schema, required=name in form.get("required", ()))
-            for name, schema in form["properties"].items()
-        ]
+        content = _json(operation.takes.__name__)
+        described["requestBody"] = {"content": content, "required": "required" in form}
     return described
+
+
+def _responses(operation: Operation) -> Json:
+    gives, stream = operation.gives, {"text/event-stream": {"schema": _ref("Event")}}
+    special: Json = {
+        "Outcome": _json("Outcome") | stream,
+        "Event": stream,
+        "Bytes": {"application/octet-stream": {}, "image/*": {}},
+    }
+    done = {"description": "Done.", "content": special.get(gives, _json(gives))}
+    responses = {_SUCCESS.get(operation.handler.__name__, "200"): done}
+    if gives == "Outcome":
+        responses["202"] = {"description": "Accepted, with `wait` false.", "content": _json(gives)}
+    return responses | {"default": {"description": _REFUSALS, "content": _json("Error")}}
 
 
 def _json(name: str) -> Json:

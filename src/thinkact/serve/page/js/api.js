@@ -78,7 +78,7 @@ const at = ({ conversationId, user }, part = "", values = {}) =>
 export const api = {
   /** A server with no users shows every step to everyone. */
   agent: async () => ({ mayInspect: true, ...(await get("agent")) }),
-  /** The server searches a few hundred threads at a time, so filling a page may take several. */
+  /** The server searches only so many threads at a time, so filling a page may take several. */
   async threads(filter, limit) {
     const threads = [];
     let next;

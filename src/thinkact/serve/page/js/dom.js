@@ -23,6 +23,12 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Only if the words differ, or a screen reader would say them again and a selection be lost. */
+export function refill(element, ...children) {
+  const fresh = h("div", children);
+  if (element.textContent !== fresh.textContent) fill(element, [...fresh.childNodes]);
+}
+
 /** Give an element these children, moving only those that must move, so that the focus stays. */
 export function arrange(element, children) {
   const wanted = new Set(children);
@@ -65,6 +71,8 @@ export function submitOnEnter(event) {
   event.preventDefault();
   if (!event.repeat) event.target.form.requestSubmit();
 }
+
+export const sleep = (time) => new Promise((resolve) => setTimeout(resolve, time));
 
 // `crypto.randomUUID` is missing on a plain-HTTP address.
 export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -1,6 +1,7 @@
 // Keeping up with a thread's events, across lost connections and restarts of the server.
 
 import { ApiError, api } from "./api.js";
+import { sleep } from "./dom.js";
 
 const FIRST_PAUSE = 500;
 const LONGEST_PAUSE = 5000;
@@ -68,7 +69,7 @@ export class Follower {
       }
       if (signal.aborted) return;
       this.#listener.lost();
-      await new Promise((resolve) => setTimeout(resolve, pause));
+      await sleep(pause);
       pause = Math.min(pause * 2, LONGEST_PAUSE);
     }
   }

@@ -1,6 +1,6 @@
 // What is round every view: the sidebar, the heading, and notices.
 
-import { button, fill, h, iconButton } from "./dom.js";
+import { button, fill, h, iconButton, refill } from "./dom.js";
 import { count, t } from "./language.js";
 import { Sidebar } from "./sidebar.js";
 import { addressOf } from "./views/parts.js";
@@ -49,7 +49,7 @@ export class Frame {
     const isDue = ([href, , total]) => total && !location.hash.startsWith(href);
     const [href, key, total] = queues.find(isDue) ?? [];
     const words = href ? t(key, { count: count(total) }) : "";
-    if (this.#queue.textContent !== words) fill(this.#queue, words && h("a", { href }, words));
+    refill(this.#queue, words && h("a", { href }, words));
     const needsMe = (thread) =>
       addressOf(thread) !== location.hash && thread.pending.some(({ mayDecide }) => mayDecide);
     this.#menu.classList.toggle("marked", lists.threads.some(needsMe));
@@ -63,8 +63,7 @@ export class Frame {
   }
 
   setOnline(isOnline, reason = t("reconnecting")) {
-    const words = isOnline ? "" : reason;
-    if (this.#offline.textContent !== words) this.#offline.textContent = words;
+    refill(this.#offline, !isOnline && reason);
   }
 
   toast(message) {

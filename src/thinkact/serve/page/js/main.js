@@ -3,7 +3,7 @@
 import { api, session } from "./api.js";
 import { watchDrops } from "./attachments.js";
 import { closeDialogs } from "./dialog.js";
-import { fill, h } from "./dom.js";
+import { fill, h, sleep } from "./dom.js";
 import { Frame } from "./frame.js";
 import { switchLanguage } from "./language.js";
 import { watchPointer } from "./pointer.js";
@@ -53,7 +53,7 @@ class Shell {
       // A sign-in made in another tab is noticed. A key can only be typed here.
       const needsKey = this.#refusal?.details.code === "unauthorized";
       if (!needsKey && !(document.hidden && this.#lists)) await this.refresh({ isRoutine: true });
-      await new Promise((resolve) => setTimeout(resolve, REFRESH_EVERY));
+      await sleep(REFRESH_EVERY);
     }
   }
 

@@ -2,7 +2,7 @@
 
 import { api, session } from "./api.js";
 import { askFirst } from "./dialog.js";
-import { arrange, button, fill, h, iconButton } from "./dom.js";
+import { arrange, button, h, iconButton, refill } from "./dom.js";
 import { clock, day, moment, t } from "./language.js";
 import { addressOf, badge, forkMark } from "./views/parts.js";
 
@@ -40,8 +40,7 @@ export class ThreadList {
     [this.#rows, this.#days] = [rows, days];
 
     const { q, status } = this.#shell.filter;
-    const note = threads.length ? "" : t(q || status ? "noMatches" : "noThreads");
-    if (this.#note.textContent !== note) this.#note.textContent = note;
+    refill(this.#note, !threads.length && t(q || status ? "noMatches" : "noThreads"));
     this.#more.hidden = next === undefined;
     for (const [address, row] of rows) {
       row.firstChild.ariaCurrent = address === location.hash ? "page" : null;
@@ -83,8 +82,7 @@ export class ThreadList {
     const subjects = thread.pending.map(subjectOf).filter(Boolean).join(", ");
     const time = h("time", { title: moment(thread.updated) }, clock(thread.updated));
     const facts = [badge(thread), h("span.waits", [owner, subjects].filter(Boolean).join(" · "))];
-    const content = [h("span.name", forkMark(thread), title), h("span.about", facts, news, time)];
-    if (link.textContent !== content.map((part) => part.textContent).join("")) fill(link, content);
+    refill(link, h("span.name", forkMark(thread), title), h("span.about", facts, news, time));
     return row;
   }
 

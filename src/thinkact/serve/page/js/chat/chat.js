@@ -3,11 +3,9 @@
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { fileList } from "../text/files.js";
-import { markdown } from "../text/markdown.js";
-import { copyButton } from "../text/plain.js";
 import { CallView } from "../timeline/call.js";
 import { Draft, cutReply } from "../timeline/draft.js";
-import { Messages, handoff, notice } from "./messages.js";
+import { Messages, answerView, handoff, notice } from "./messages.js";
 import { QuestionView, VeiledView } from "./waits.js";
 
 export class Chat {
@@ -123,8 +121,7 @@ export class Chat {
     this.rest();
     this.#made.clear();
     if (!interim) this.#endTurn();
-    const footer = h("footer.facts", copyButton(answer));
-    this.#add(h("article.answer", { "aria-label": t("answer") }, markdown(answer), footer));
+    this.#add(answerView(answer));
   }
 
   #endTurn() {

@@ -1,10 +1,11 @@
-// What a chat and a timeline both show: what people said, with its days, hand-offs, and notices.
+// What a chat and a timeline both show: messages with their days, answers, hand-offs and notices.
 
 import { folded, h, icon } from "../dom.js";
 import { clock, day, moment, t } from "../language.js";
 import { fileList } from "../text/files.js";
 import { pictures } from "../text/links.js";
-import { longText } from "../text/plain.js";
+import { markdown } from "../text/markdown.js";
+import { copyButton, longText } from "../text/plain.js";
 
 /** Makes a thread's messages in order, with the day above the first message of each day. */
 export class Messages {
@@ -43,6 +44,12 @@ export function message(event, { owner, readFile }, note) {
   }
   const content = [words, pictures(images), fileList(files, readFile)];
   return h("div.message", h("article.said", { "aria-label": owner || t("you") }, content), note);
+}
+
+/** The agent's answer, with any `facts` of the step that gave it. */
+export function answerView(answer, facts) {
+  const footer = h("footer.facts", facts, copyButton(answer));
+  return h("article.answer", { "aria-label": t("answer") }, markdown(answer), footer);
 }
 
 /** A `transferred` event, given whether a person had the conversation before it. */

@@ -1,8 +1,8 @@
 // One call in a manager's queue: its conversation, its decision, and how it came out.
 
 import { api } from "../api.js";
-import { h } from "../dom.js";
-import { dayAndClock, moment, t } from "../language.js";
+import { h, sleep } from "../dom.js";
+import { dayAndClock, moment } from "../language.js";
 import { explain } from "../problems.js";
 import { CallView } from "../timeline/call.js";
 import { addressOf, forkMark } from "../views/parts.js";
@@ -22,7 +22,7 @@ export class Card {
   constructor(shell, card) {
     this.#shell = shell;
     this.#card = { ...card, decision: null, outcome: null };
-    const decide = (pending, decision) => this.#decide(decision);
+    const decide = (_pending, decision) => this.#decide(decision);
     const actions = { decide, owner: card.user, takesNotes: true };
     this.#call = new CallView(card.call, actions, { brief: true });
     this.#call.paused(card);
@@ -101,7 +101,7 @@ export class Card {
   /** Most calls end at once, so look a few times before leaving it to the regular refresh. */
   async #watchOutcome() {
     for (const pause of [0, 300, 1000]) {
-      await new Promise((resolve) => setTimeout(resolve, pause));
+      await sleep(pause);
       await this.#read();
       if (this.#isSettled || this.isWaiting) break;
     }

@@ -5,8 +5,9 @@ import { pretty } from "../json.js";
 import { count, t } from "../language.js";
 
 const PART = 50_000;
-// What could reorder or hide the text around it. Joiners are left, as emoji and scripts need them.
-const UNSEEN = /((?![\t\n\r\u200c\u200d])[\p{Cc}\p{Cf}\u2028\u2029])/u;
+// What could reorder text, or carry some unseen. Joiners and the selector that follows an emoji are
+// left, as emoji and scripts need them.
+const UNSEEN = /((?![\t\n\r\u200c\u200d\ufe0f])[\p{Cc}\p{Cf}\p{DI}\u2028\u2029])/u;
 
 /** The text, with each invisible control character spelled out as its code point. */
 export function revealed(text) {

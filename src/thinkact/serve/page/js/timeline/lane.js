@@ -1,10 +1,9 @@
 // One agent's events as a timeline. A sub-agent or a block of code has its own, inside its call.
 
-import { Messages, handoff, notice } from "../chat/messages.js";
+import { Messages, answerView, handoff, notice } from "../chat/messages.js";
 import { button, folded, h, icon } from "../dom.js";
 import { count, t } from "../language.js";
-import { markdown } from "../text/markdown.js";
-import { copyButton, longText } from "../text/plain.js";
+import { longText } from "../text/plain.js";
 import { CallView } from "./call.js";
 import { Draft, cutReply } from "./draft.js";
 import { Step } from "./step.js";
@@ -175,8 +174,7 @@ export class Lane {
       return step?.markAnswered();
     }
     if (refused) this.#add(notice("warning", t("answerRefused")));
-    const footer = h("footer.facts", step?.giveUpFacts(), copyButton(answer));
-    this.#add(h("article.answer", { "aria-label": t("answer") }, markdown(answer), footer));
+    this.#add(answerView(answer, step?.giveUpFacts()));
   }
 }
 

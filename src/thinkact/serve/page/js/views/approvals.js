@@ -1,7 +1,7 @@
 // A manager's queue: the calls in other people's conversations that wait, and those decided.
 
 import { api } from "../api.js";
-import { button, fill, h } from "../dom.js";
+import { button, fill, h, refill } from "../dom.js";
 import { count, t } from "../language.js";
 import { Problem } from "../problems.js";
 import { Card } from "../queue/card.js";
@@ -67,8 +67,7 @@ export class WaitingView extends Queue {
     this.add(approvals);
     const listed = new Map(approvals.map((item) => [keyOf(item), item]));
     for (const [key, card] of this.cards) card.sync(listed.get(key));
-    const words = total ? t("waitingCount", { count: count(total) }) : t("noApprovals");
-    if (this.summary.textContent !== words) this.summary.textContent = words;
+    refill(this.summary, total ? t("waitingCount", { count: count(total) }) : t("noApprovals"));
     this.#more.hidden = next === undefined;
     this.#clear.hidden = [...this.cards.values()].every((card) => card.isWaiting);
   }

@@ -1,6 +1,6 @@
 // The staff's queue: conversations that were handed to a person, the unanswered first.
 
-import { arrange, button, fill, h } from "../dom.js";
+import { arrange, button, h, refill } from "../dom.js";
 import { count, dayAndClock, moment, t } from "../language.js";
 import { addressOf } from "./parts.js";
 
@@ -22,8 +22,7 @@ export class HandoffsView {
   sync({ handed: { handoffs, total, next } }) {
     this.#rows = new Map(handoffs.map((thread) => [addressOf(thread), this.#row(thread)]));
     arrange(this.#list, [...this.#rows.values()]);
-    const words = total ? t("handoffCount", { count: count(total) }) : t("noApprovals");
-    if (this.#summary.textContent !== words) this.#summary.textContent = words;
+    refill(this.#summary, total ? t("handoffCount", { count: count(total) }) : t("noApprovals"));
     this.#more.hidden = next === undefined;
   }
 
@@ -32,12 +31,12 @@ export class HandoffsView {
     const row = this.#rows.get(addressOf(thread)) ?? h("a", { href: addressOf(thread) });
     const state = h("span.badge", t(unanswered ? "unanswered" : "replied"));
     state.classList.toggle("waiting", unanswered);
-    const content = [
+    refill(
+      row,
       h("header", h("h2", [user, title || t("untitled")].filter(Boolean).join(" · ")), state),
       h("p", reason),
       h("time.faint", { title: moment(time) }, dayAndClock(time)),
-    ];
-    if (row.textContent !== content.map((part) => part.textContent).join("")) fill(row, content);
+    );
     return row;
   }
 }

@@ -252,9 +252,10 @@ export class ThreadView {
   async #send(message, answers) {
     const [thread, { isReplying }] = [this.#thread, this.#staffBar];
     await this.#run(isReplying ? api.reply(thread, message) : api.send(thread, message, answers));
+    if (this.#state !== "open") return;
     const { text, files, requestId } = message;
     const type = isReplying ? "staff_reply" : "message";
-    this.#unread?.add({ type, text, files, request_id: requestId });
+    this.#unread.add({ type, text, files, request_id: requestId });
     this.#update({ pending: pendingAfter({ answers }, this.#thread.pending) });
     this.#scroller.toEnd();
   }
@@ -278,7 +279,7 @@ export class ThreadView {
       if (this.#state === "open" && STALE.includes(error.details.code)) this.#follower.follow();
       throw error;
     }
-    if (this.#state !== "open") return;
+    if (this.#state !== "open") return; // if it is still loading, the next `sync` follows the run
     this.#update({ running: true });
     this.#follower.follow();
     this.#shell.refresh();
