@@ -10,7 +10,7 @@ from thinkact import Usage
 from thinkact.cli.text import one_line, price, when
 from thinkact.cli.views import is_screen
 from thinkact.cli.views.rows import Narrator, Row
-from thinkact.events import Compacted, Replied
+from thinkact.core.bill import Paying, paid_for
 
 if TYPE_CHECKING:
     from thinkact import Thread, ThreadInfo
@@ -53,7 +53,7 @@ def _print_table(rows: Sequence[tuple[str, str, str, str]]) -> None:
 
 def print_thread(thread: Thread) -> None:
     narrator = Narrator(thread.id, whole=True)
-    paid = (event.usage for event in thread.events if isinstance(event, Replied | Compacted))
+    paid = (paid_for(event) for event in thread.events if isinstance(event, Paying))
     facts = [f"thread {thread.id}", thread.status, thread.user and f"user {thread.user}"]
     facts += [thread.handed_to and f"with {thread.handed_to}", price(sum(paid, Usage()))]
     print(one_line(" · ".join(filter(None, facts))))
