@@ -241,7 +241,7 @@ def test_with_results_no_tool_that_may_act_runs_at_any_depth():
         ({"real": True, "results": {"send_sms": {"result": "ok"}}}, [], ""),
         ({"real": "send_sms"}, ["Hi"], ""),
         ({"real": True}, ["Hi"], ""),
-        ({"v": 1}, ["Hi"], "really run, and may act: send_sms"),
+        ({"v": 1}, [], "did not run"),
     ],
 )
 def test_a_tool_acts_only_if_the_case_says_so(keys, sent, warning, caplog):

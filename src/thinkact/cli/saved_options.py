@@ -19,15 +19,8 @@ if TYPE_CHECKING:
 FORMAT = 2
 KEPT = (
     *("model", "base_url", "protocol", "agent", "mcp", "workspace", "network", "memory"),
-    *(
-        "max_steps",
-        "max_tokens",
-        "max_seconds",
-        "max_cost",
-        "timezone",
-        "toolset",
-        "trust_commands",
-    ),
+    *("max_steps", "max_tokens", "max_seconds", "max_cost"),
+    *("timezone", "toolset", "trust_commands"),
 )
 WITHHELD = "URL"
 """Saved in place of a URL that may hold a secret. The user must give that URL again."""

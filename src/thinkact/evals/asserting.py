@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,15 +11,12 @@ from thinkact import Agent, Model, Thread, UsageError
 from thinkact.engine.callers import DepsFor, RunCaller, run_blocking
 from thinkact.evals.case import Case
 from thinkact.evals.checks import CaseRun, brief
-from thinkact.evals.isolation import warning_of_tools
 from thinkact.evals.judging import transcript
 from thinkact.evals.loading import as_case
 from thinkact.evals.trial import Trial, thread_for
 from thinkact.models.connecting import resolve
 
 MAX_LINES = 30
-
-logger = logging.getLogger("thinkact")
 
 
 def check(
@@ -76,8 +72,6 @@ async def _run(
     if not isinstance(repeat, int) or repeat < 1:
         raise UsageError(f"`repeat` is a whole number above 0, not {repeat!r}.")
     case, model = as_case(given), None if judge is None else resolve(judge)
-    if case.runs_every_tool and not case.real and (warning := warning_of_tools(agent)):
-        logger.warning("Case %r is of format 1. %s", case.id, warning)
     try:
         for number in range(1, repeat + 1):
             with TemporaryDirectory(prefix="eval-", ignore_cleanup_errors=True) as folder:

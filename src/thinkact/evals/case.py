@@ -321,14 +321,12 @@ class Case(CasePart):
 
     @property
     def runs_every_tool(self) -> bool:
-        """Whether the agent's own tools run, but for those in `results`. In format 1 they did."""
-        as_of_old = self.v == 1 and not self.model_fields_set & {"results", "real"}
-        return self.tools is None and (self.real is True or as_of_old)
+        """Whether the agent's own tools run, but for those in `results`."""
+        return self.tools is None and self.real is True
 
     @property
     def content(self) -> object:
-        given = self.model_dump(mode="json", exclude_unset=True, exclude={"v", "tags"})
-        return [given, self.runs_every_tool]
+        return self.model_dump(mode="json", exclude_unset=True, exclude={"v", "tags"})
 
     def attempt(self, trial: Trial) -> list[str]:
         return cast("list[str]", run_blocking(lambda caller: self.play(trial, caller))[1])

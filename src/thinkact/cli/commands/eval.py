@@ -152,7 +152,7 @@ def _with_real_tools(task: Task, every: bool, network: bool) -> Task:
     """The case with the tools that the options let act, unless it says itself what runs."""
     from thinkact.evals.case import SHELL_TOOL, Case
 
-    if not (every or network) or not isinstance(task, Case) or task.runs_every_tool:
+    if not (every or network) or not isinstance(task, Case):
         return task
     if task.model_fields_set & {"tools", "results", "real"}:
         return task
