@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, cast
 
 from thinkact.core import events as ev
+from thinkact.core.bill import Paying, paid_for
 from thinkact.core.errors import StaleThread, Stopping, ThreadBusy
 from thinkact.core.events import Pending
 from thinkact.core.messages import Usage
@@ -206,9 +207,9 @@ class Following:
         if own and isinstance(event, ev.Refused):
             outcome.status, outcome.answer = "refused", event.answer
             return True
-        if self._begun and isinstance(event, ev.Replied | ev.Compacted):
-            outcome.usage += event.usage
-        elif self._begun and event.thread_id == self.thread_id:
+        if self._begun and isinstance(event, Paying):
+            outcome.usage += paid_for(event)
+        if self._begun and event.thread_id == self.thread_id:
             self._limited |= isinstance(event, ev.LimitReached)
             if isinstance(event, ev.Answered):
                 outcome.answer = event.answer
