@@ -202,3 +202,15 @@ def test_what_the_command_refuses(folder, monkeypatch, capsys):
         port = str(taken.getsockname()[1])
         assert main(["serve", "--model", "ollama:m", "--port", port]) == 1
     assert "--port" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_endless_headers_are_refused_and_a_long_body_is_not(tmp_path):
+    with serve_command(
+        tmp_path, "--model", "compatible:x", "--base-url", "http://127.0.0.1:1"
+    ) as served:
+        with socket.create_connection(("127.0.0.1", served.client.base_url.port)) as connection:
+            connection.sendall(b"GET /health HTTP/1.1\r\nX: ".ljust(2**16 + 1, b"x"))
+            assert connection.recv(100).startswith(b"HTTP/1.1 400")
+        reply = served.client.post("/chat", content=b" " * 2**21)
+        assert reply.json()["error"]["code"] == "blank"

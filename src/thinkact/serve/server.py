@@ -14,6 +14,7 @@ from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from thinkact import ThinkactError, UsageError
 from thinkact.runs.runner import Runner
@@ -21,6 +22,8 @@ from thinkact.serve.access import Caller, Rules, Viewer
 from thinkact.serve.conversations import Conversations
 
 BACKLOG = 4096
+MAX_HEAD = 2**16
+"""Bytes of a request that may come in without completing its address and headers."""
 MAX_FILES = 65536
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -55,6 +58,26 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+class _BoundedHttp(HttpToolsProtocol):
+    """Uvicorn's faster parser, which by itself would keep endless headers in memory."""
+
+    _unparsed = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed += len(data)
+        super().data_received(data)
+        if self._unparsed > MAX_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"A request's headers may have {MAX_HEAD:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._unparsed = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+
 class Server(uvicorn.Server):
     """Uvicorn, changed to stop the runs first.
 
@@ -67,6 +90,7 @@ class Server(uvicorn.Server):
             app,
             log_level="warning",
             access_log=False,
+            http=_BoundedHttp,
             ws="none",
             backlog=BACKLOG,
             timeout_graceful_shutdown=2,
