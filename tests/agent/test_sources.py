@@ -386,43 +386,47 @@ def test_after_a_strangers_text_a_query_carries_no_private_data(query):
     ("query", "outcome"),
     [
         ("tea eighty five grand", "skipped"),
-        ("acquisition", "skipped"),
-        ("tea 47", "skipped"),
-        ("tea 🤰", "skipped"),
-        ("чай зарплата", "skipped"),
+        ("secret acquisition rival spring", "skipped"),
+        ("tea 47 58 🤰 🍼", "skipped"),
+        ("чай зарплата очень большая", "skipped"),
         ("龙井 年薪八万", "skipped"),
-        ("井龙", "skipped"),
+        ("公司计划收购竞争对手", "skipped"),
+        ("olive oil wholesale", "ok"),
+        ("五花肉 批发", "ok"),
         ("what is the price of new kettles, error E-1042", "ok"),
         ("oolong site:news.example", "ok"),
         ("龙井的价格", "ok"),
     ],
 )
-def test_beside_a_private_result_a_query_has_only_the_users_and_public_words(query, outcome):
+def test_beside_a_private_result_a_query_has_few_words_of_its_own(query, outcome):
     task = "Why error E-1042? 查一下龙井茶价格"
     assert searched("oolong", Call("payroll"), query, task=task) == outcome
 
 
+SECRET = "severe diabetes needing insulin"
+
+
 def test_mail_and_files_are_private_but_pages_and_a_failed_read_are_not():
     mail = Tool("mail", "", {}, lambda: "You have diabetes.", read_only=True, untrusted=True)
-    assert searched(Call("mail"), "diabetes", tools=[find, mail]) == "skipped"
-    assert searched("tea", "diabetes", task=["Hi", File.from_bytes(b"Sugar", "a.txt")]) == "skipped"
+    assert searched(Call("mail"), SECRET, tools=[find, mail]) == "skipped"
+    assert searched("tea", SECRET, task=["Hi", File.from_bytes(b"Sugar", "a.txt")]) == "skipped"
     steps = READ, Call("payroll", {"no": "such"}), Call("calculate", {"expression": "1+1"})
-    assert searched(*steps, "tea", "diabetes", tools=[find, fetch, Calculator()]) == "ok"
+    assert searched(*steps, "tea", SECRET, tools=[find, fetch, Calculator()]) == "ok"
 
 
 def test_a_word_does_not_become_public_when_a_tool_repeats_it():
     page = Tool("find", "Search the web.", {}, lambda x: "tea " * 30_000, read_only=True)
     page.untrusted = True
     echoes = [
-        lambda thread: Call("find", {"x": "tea", "diabetes": 1}),
-        lambda thread: Call("read_result", {"id": thread.events[3].call.id, "search": "diabetes"}),
+        lambda thread: Call("find", {"x": "tea", SECRET: 1}),
+        lambda thread: Call("read_result", {"id": thread.events[3].call.id, "search": SECRET}),
     ]
     for echo in echoes:
         tools = [page, payroll]
         thread = run("Tea?", Call("find", {"x": "tea"}), Call("payroll"), tools=tools).thread
-        run("More", echo(thread), Call("find", {"x": "diabetes"}), tools=tools, thread=thread)
+        run("More", echo(thread), Call("find", {"x": SECRET}), tools=tools, thread=thread)
         *_, echoed, last = (event for event in thread.events if event.type == "call_finished")
-        assert ("diabetes" in echoed.output, last.outcome) == (True, "skipped")
+        assert (SECRET in echoed.output, last.outcome) == (True, "skipped")
 
 
 @pytest.mark.parametrize("saved", ["no", "journal", "json", "fork"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from decimal import Decimal
-from itertools import dropwhile, permutations
+from itertools import dropwhile
 from typing import Any
 
 from thinkact.core.events import CallFinished
@@ -13,6 +13,7 @@ from thinkact.core.protocol import ASK_USER
 from thinkact.core.shapes import DATE, Value
 from thinkact.core.sources import Sources, fold, words_of
 from thinkact.core.thread import state_of
+from thinkact.extensions.sums import could_be_meant
 from thinkact.tools.context import Context
 from thinkact.tools.tool import Tool
 
@@ -36,6 +37,7 @@ _VAGUE = re.compile(
 _AMOUNT = re.compile(
     r"amount of money|\b(?:dollars|euros|yuan|cents|usd|eur|cny)\b|金额|[（(]元", re.I
 )
+_CENTS = re.compile(r"\bcents?\b|pence|(?:minor|smallest)[a-z ]* unit|[（(：为以]分", re.I)
 _MOVES_MONEY = re.compile(
     r"(?!list|get|find|search|show|look|check|calculate|compute|查|列|获取|搜索|计算).{0,20}?"
     r"(?:\b(?:pay|payment|refund|charge|transfer|top[ -]up|deposit|withdraw|donate|reimburse"
@@ -54,7 +56,6 @@ _NO_SUM = re.compile(
     r"|一(?![块元毛角分十百千万亿半倍成天周年]|个?[月星]|美|欧|点[一二三四五六七八九])"
 )
 """Times of day, and the 一 that only means "a"."""
-_PLAIN_NUMBER = re.compile(r"\d[\d,.]*+(?![%a-z]| ?[折成])")
 _STAMP = re.compile(r"(?m)^- \d{4}-\d\d-\d\d(?: \d\d:\d\d)?")
 """Of a line in a memory."""
 _TIME_OF_DAY = re.compile(
@@ -65,7 +66,6 @@ _TIME_OF_DAY = re.compile(
 _OF_THE_DAY = re.compile(
     r"noon|night|morning|evening|\bnow\b|breakfast|lunch|dinner|hour|minute|[点时早晚午]|现在|马上|分钟"
 )
-_MOST_OPERANDS = 100
 _PROPER_NAME = re.compile(r"[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}|([\u4e00-\u9fff]{2,4})")
 
 
@@ -88,33 +88,14 @@ def _is_groundless(value: Value, tool: Tool, sources: Sources, context: Context[
         given = re.search(r"\d(?::\d| ?[ap]m| ?点)", "\n".join(shown))
         return not (given or NUMERAL.search(said) or _OF_THE_DAY.search(said))
     now, earlier = (_NO_SUM.sub(" ", _quantities(each)) for each in (now, earlier))
-    # Code cannot follow a quantity in words, or one such as "5k" or "20%".
-    if NUMERAL.search(_PLAIN_NUMBER.sub("", now) + re.sub(r"\d(?![kw]\b)", "", earlier)):
-        return False
     amount = abs(Decimal(value.text))
-    if _may_be_worked_out(amount, [*dict.fromkeys(_numbers_in(now))]):
-        return False
     source = sources.find(f"{amount.normalize():f}", in_prompt=False)
     if source and source.origin == "user" and amount >= 100:  # however long ago
         return False
+    takes_fractions = any(each.get("type") == "number" for each in value.schemas)
+    in_cents = not takes_fractions or bool(_CENTS.search(f"{value.description} {tool.description}"))
     shown = [_NO_QUANTITY.sub(" ", each) for each in shown]
-    return not _follows_from(amount, [now, earlier, *shown])
-
-
-def _may_be_worked_out(amount: Decimal, given: list[Decimal]) -> bool:
-    """Whether this turn's numbers could lead to it. One of them with a 0 more or less is a slip."""
-    digits = amount.normalize().as_tuple().digits
-    if any(number.normalize().as_tuple().digits == digits for number in given):
-        bills = (a * b + c for a, b, c in permutations(given[:20], 3))
-        return amount in given or amount in bills
-    # A lone number may be "each" or "a month", and several may be combined in any way.
-    counts = (*range(2, 13), 14, 30, 31, 52)
-    return len(given) > 1 or any(amount in (x * n, x / n) for x in given for n in counts)
-
-
-def _numbers_in(text: str) -> list[Decimal]:
-    plain = re.sub(r"(?<=\d),(?=\d{3})", "", text)
-    return list(map(Decimal, re.findall(r"\d{1,12}(?:\.\d{1,6})?", plain)))
+    return not could_be_meant(amount, now, earlier, shown, in_cents=in_cents)
 
 
 def _grounds(sources: Sources, context: Context[Any]) -> tuple[str, str, list[str]]:
@@ -144,6 +125,7 @@ def _grounds(sources: Sources, context: Context[Any]) -> tuple[str, str, list[st
             shown += map(str, each.call.arguments.values() if each.call else ())
         elif each.content not in map(str, each.call.arguments.values()):  # as `calculate("50")`
             shown.append(each.content)
+    now = list(dict.fromkeys(now))  # the task is among the messages too, unless the turn is long
     return fold("\n".join(now)), fold("\n".join(earlier)), list(map(fold, shown))
 
 
@@ -198,16 +180,3 @@ def _is_money(value: Value, tool: Tool) -> bool:
     required = value.parameter in tool.parameters.get("required", ())
     # A 1 is as likely to be a count of items.
     return required and value.text != "1" and _MOVES_MONEY.match(tool.description) is not None
-
-
-def _follows_from(amount: Decimal, texts: list[str]) -> bool:
-    """Whether an amount is in the texts, in cents too, is a total, or is one step away."""
-    lists = list(map(_numbers_in, texts))
-    numbers = {number for each in lists for number in each}
-    if len(numbers) > _MOST_OPERANDS or (numbers and len(amount.normalize().as_tuple().digits) > 2):
-        return True  # guesses are round, so this was worked out somehow
-    steps = ((a, a * 100, a / 100, a + b, a * b, a * b / 100) for a in numbers for b in numbers)
-    differences = (a - b for a, b in permutations(numbers, 2))
-    # In a table with `n` numbers to a row, every nth is of one column.
-    totals = (sum(x[i::n]) for x in lists for n in range(1, 7) for i in range(min(n, len(x))))
-    return any(amount in step for step in steps) or amount in differences or amount in totals

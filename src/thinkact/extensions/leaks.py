@@ -6,7 +6,7 @@ import functools
 import re
 import time
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import Call, Language
@@ -37,6 +37,11 @@ _CODE = re.compile(r"(?:\d\D?){3}|(?=\w{6})(?:[a-z]+\d|\d+[a-z])")
 _MOST_DIGITS = 7  # that a model may add from its own knowledge, as in "RFC 9110"
 _PASSAGE = re.compile(r"(?=((?<!\S)(?:\S++ ){5}\S++|[\u4e00-\u9fff]{14}))")
 """Each run of six words, or of Chinese that is longer than a company's name."""
+_MOST_NEW_WORDS = 3  # as in "olive oil price"; two Chinese characters count as one
+_SPELLED_NUMBER = re.compile(
+    r"^(?:(?:twen|thir|for|fif|six|seven|eigh|nine)(?:ty|teen)|hundred|thousand|million|grand)$"
+    r"|[一二两三四五六七八九十][十百千万亿]"
+)
 _LONGEST_QUERY = 2000  # characters
 
 
@@ -68,7 +73,7 @@ async def refuse_leaks(call: Call, tool: Tool, thread: Thread, language: Languag
         new = dict.fromkeys(word for text in outgoing for word in _new_words(text, sources, tool))
         for text in _private(codes, passages, sources, tool):
             raise ToolError(say(language, "strangers.private_query", text=clip(text, 200)))
-        if new and sources.holds_private_text(tool.name):
+        if _say_too_much(new) and sources.holds_private_text(tool.name):
             raise ToolError(say(language, "strangers.new_words", words=clip(", ".join(new), 200)))
 
     if urls or codes or passages or outgoing:
@@ -120,6 +125,12 @@ def _new_words(query: str, sources: Sources, tool: Tool) -> Iterator[str]:
             yield from filter(required_terms, "".join(rest).split())
         elif not (any(map(is_known, _forms_of(word))) or _says_nothing(word)):
             yield word
+
+
+def _say_too_much(words: Collection[str]) -> bool:
+    """Whether new words are more than an honest search adds, or spell out a number."""
+    count = sum(len(word) / 2 if "\u3041" <= word[0] <= "\u9fff" else 1 for word in words)
+    return count > _MOST_NEW_WORDS or any(map(_SPELLED_NUMBER.search, words))
 
 
 def _forms_of(word: str) -> list[str]:
