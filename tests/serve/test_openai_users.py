@@ -84,6 +84,23 @@ def test_a_signed_in_client_cannot_name_another_user(serve, remembering, staffed
     assert len(remembering.threads.list(user="ann")) == 1
 
 
+@pytest.mark.parametrize("way", ["header", "token"])
+def test_open_webuis_users_see_no_steps_and_their_chats_go_on(serve, shop, way):
+    agent = shop.agent(["I will check.", look_up(7)], "Paid.", refund(50), ModelError("at db-7"))
+    sdk, naming = sdk_for(serve(agent, api_key="key"), "key"), NAMINGS[way]("bo")
+    history = [{"role": "system", "content": "Be brief."}, user("Order 7?")]
+    answer = said(sdk, history, **naming)
+    assert answer.model_dump(exclude_none=True) == {"role": "assistant", "content": "Paid."}
+    waiting = sdk.chat.completions.create(
+        model="shop", messages=[*history, answer, user("Money back!")], **naming
+    )
+    assert (waiting.status, "refund" in waiting.model_dump_json()) == ("waiting", False)
+    assert len(agent.threads.list(user="bo")) == 1
+    with pytest.raises(openai.APIStatusError) as failed:
+        said(sdk, [user("Hello")], **naming)
+    assert "db-7" not in failed.value.response.text
+
+
 def test_a_bad_name_is_refused(serve, shop):
     sdk = sdk_for(serve(shop.agent()))
     for naming in ({"user": "a\nb"}, {"extra_headers": {"X-OpenWebUI-User-Jwt": "abc"}}):

@@ -89,15 +89,20 @@ class Caller:
         self._new: tuple[Conversation, Location] | None = None
         """What `open` last found not to exist, which saves the first `send` a second look."""
 
-    def as_user(self, user: str | None) -> Caller:
-        """Act as the user that the request names. The name is ignored if the caller signed in."""
+    def as_user(self, user: str | None, *, inspects: bool = True) -> Caller:
+        """Act as the user that the request names. The name is ignored if the caller signed in.
+
+        Args:
+            inspects: False if that user reads the reply herself, and so must see no steps.
+        """
         if self.signed_in or not user:
             return self
         try:
             check_name(user, "user")
         except UsageError as error:
             raise bad_request(str(error)) from None
-        return Caller(self._conversations, replace(self._viewer, user=user))
+        viewer = replace(self._viewer, user=user, inspects=inspects and self.inspects)
+        return Caller(self._conversations, viewer)
 
     @_filtered
     async def open(self, name: str | None, key: str | None = None) -> Conversation:

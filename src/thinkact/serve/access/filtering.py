@@ -132,6 +132,8 @@ class EventFilter:
     async def _pending(self, pending: Pending) -> ShownPending:
         viewer = self._viewer
         mine = await viewer.rules.may_decide(viewer.user, self._info, pending)
+        if not (viewer.inspects or viewer.rules.signed_in):  # a chat app's user decides nothing
+            mine = mine and not await viewer.rules.needs_decider(pending)
         call = pending.call
         if pending.kind == "question" and not viewer.inspects:
             call = Call(ASK_USER, {"question": pending.question}, call.id)
@@ -201,6 +203,9 @@ class EventFilter:
                     thread_id=name,
                     time=event.time,
                 )
+            case ev.Noted(kind="system") if top and not self._viewer.rules.signed_in:
+                # The client's own system message, by which its history is matched.
+                return ev.Noted(event.text, kind="system", thread_id=name, time=event.time)
             case ev.Refused():
                 return ev.Refused(event.answer, event.request_id, thread_id=name, time=event.time)
             case ev.Transferred() | ev.StaffReplied():

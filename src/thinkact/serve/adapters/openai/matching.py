@@ -281,7 +281,8 @@ class ConversationSearch:
         """The system messages and tools' results. Few of a signed-in client's reach a thread."""
         kept = [] if self._caller.signed_in else list(events)
         system = [e.text for e in kept if isinstance(e, ev.Noted) and e.kind == "system"]
-        return system, {e.output for e in kept if isinstance(e, ev.CallFinished)}
+        shown = kept if self._caller.inspects else []
+        return system, {e.output for e in shown if isinstance(e, ev.CallFinished)}
 
 
 def _content(message: ev.UserMessage) -> object:

@@ -50,7 +50,9 @@ class OpenAi:
     async def complete(self, request: Request) -> Response:
         body, caller = await read_body(request, CompletionRequest), caller_of(request)
         if not caller.signed_in:
-            caller = caller.as_user(body.named_user(request.headers))
+            # Open WebUI shows its users all that a reply holds.
+            is_chat_app = any(name.startswith("x-openwebui-user-") for name in request.headers)
+            caller = caller.as_user(body.named_user(request.headers), inspects=not is_chat_app)
         if is_side_task(body, request.headers):
             text, usage = await caller.side_task(body.history())
             answer = CompletionWriter(caller, Outcome("answered", text, usage=usage))
