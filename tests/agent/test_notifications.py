@@ -218,6 +218,19 @@ async def test_a_shared_url_gets_no_users_words_and_no_log_gets_its_key(webhook,
     assert (key in caplog.text, key.encode() in stored) == (False, False)
 
 
+async def test_with_no_user_a_shared_url_gets_only_reminders_in_words(webhook):
+    url, posts = webhook
+    agent = scripted("Your results are 42", call("ask_user", question="Is it 42?"), "Drink water")
+    async with Runner(agent, notify=[f"{url}/staff"]) as runner:
+        for thread in ("answered", "asked"):
+            await runner.asubmit("Results?", thread=thread)
+            await all_sent(agent)
+        await runner.apost("Remind me to drink", thread="answered")
+        await all_sent(agent)
+    said = [post["message"].splitlines()[:-1] for post in posts["/staff"]]
+    assert said == [[], [], ["Drink water"]]
+
+
 @pytest.mark.parametrize(
     "options", [{"notify": ["nope://K3yK3y"]}, {"notify": [{"ann": "K3yK3y"}]}, {"notify": [7]}]
 )

@@ -50,8 +50,13 @@ class Channel:
         return notice.kind in ("answer", "failure") or self._is_for_another(notice)
 
     def _is_for_another(self, notice: Notice) -> bool:
-        """Whether this is a shared channel, and the notice is meant for one user."""
-        return isinstance(self._target, str) and notice.audience == "user" and bool(notice.user)
+        """Whether this is a shared channel, and the notice is meant for one user.
+
+        A thread with no user may be an anonymous customer's. Only its reminders are taken for
+        the owner's, as they have no other way to arrive.
+        """
+        is_owners = notice.kind == "timer" and not notice.user
+        return isinstance(self._target, str) and notice.audience == "user" and not is_owners
 
     async def send(self, notice: Notice) -> None:
         """Blocking work gets a thread of its own, so a slow target takes none that runs need."""
