@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from support.calling import call, finished
-from thinkact import Agent, Call, UsageError
+from thinkact import Agent, Call, Memory, UsageError
 from thinkact.testing import ScriptedModel
 from thinkact.toolsets import SQL
 
@@ -230,3 +230,20 @@ def test_a_true_zero_is_never_taken_for_a_near_miss(root, query):
         """,
     )
     assert call(SQL(path), "run_query", sql=query).output.startswith("balance\n0")
+
+
+def test_a_journal_and_a_memory_in_the_database_cannot_be_read(shop):
+    with Agent(ScriptedModel(["Noted."]), journal=shop, memory=Memory(shop)) as agent:
+        agent.run("I live at 1 Elm St", user="ann")
+    sql = SQL(shop)
+    assert sql.list_tables() == "big\norders"
+    assert call(sql, "describe_table", table="journal_events").outcome == "error"
+    for source in ("main.'Journal_Events'", "[thinkact_memory]", "thinkact_memory_tokens_content"):
+        assert "private tables" in call(sql, "run_query", sql=f"SELECT * FROM {source}").output
+    make(shop, "CREATE VIEW chats AS SELECT status FROM journal_threads")
+    assert sql.run_query("SELECT count(*) n FROM chats") == "n\n1"
+
+
+def test_an_applications_own_journal_can_be_read(shop):
+    sql = SQL(make(shop, "CREATE TABLE journal_events (x); INSERT INTO journal_events VALUES (1)"))
+    assert sql.run_query("SELECT x FROM journal_events") == "x\n1"

@@ -7,6 +7,8 @@ import sqlalchemy as sa
 
 from support.calling import call
 from support.servers import Postgres, Server, program, shared
+from thinkact import Agent
+from thinkact.testing import ScriptedModel
 from thinkact.toolsets import SQL
 
 SHOP = [
@@ -137,3 +139,19 @@ def test_the_password_is_in_no_error():
     failed = call(SQL(f"postgresql://hunter2:hunter2@127.0.0.1:{port}/postgres"), "list_tables")
     assert "Cannot connect to the database" in failed.output
     assert 'role "[hidden key]" does not exist' in failed.output
+
+
+def test_a_journal_in_the_database_cannot_be_read():
+    url = shared(Postgres).new_database()
+    execute(url, *SHOP)
+    with Agent(ScriptedModel(["Noted."]), journal=url) as agent:
+        agent.run("I live at 1 Elm St", user="ann")
+    assert call(SQL(url), "list_tables").output == "customers\norders"
+    assert query(url, "SELECT count(*) AS n FROM orders").output == "n\n3"
+    for sql in (
+        'SELECT * FROM public."journal_events"',
+        "SELECT most_common_vals FROM pg_stats",
+        "SELECT schema_to_xml('public', true, true, '')",
+        "SELECT query_to_xml('TABLE journal' || '_events', true, true, '')",
+    ):
+        assert "private tables" in query(url, sql, read_only_account=True).output

@@ -7,7 +7,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
@@ -19,6 +19,13 @@ from thinkact.core.wording import say
 MAX_CELL = 2000  # characters
 MAX_RESULT = 20_000
 MAX_WHOLE = 50_000_000  # characters of text in a result that is not for the model
+
+_PRIVATE = re.compile(r"(?i)\b(journal_(threads|events|claims)|thinkact_(formats|memory\w*))\b")
+# These give a table's content without naming it: as samples, as raw pages or files, or as XML.
+_INDIRECT = re.compile(
+    r"(?i)\b(sqlite_(stat[34]|dbpage|dbdata)|pg_(stats|statistic|toast|read_\w*file)\w*"
+    r"|get_raw_page|bt_page_items|lo_import|(table|schema|database)_to_xml\w*)\b"
+)
 
 Rows = tuple[Sequence[str], Iterable[Sequence[Any]]]
 """The names of the columns, and the rows."""
@@ -33,6 +40,27 @@ def mentions(sql: str, name: str) -> bool:
     """Whether a query has the name of a table or a column in it."""
     escaped = re.escape(name).replace('"', '""?')
     return bool(re.search(rf"(?<!\w){escaped}(?!\w)", sql, re.IGNORECASE))
+
+
+def without_private(tables: list[str]) -> list[str]:
+    """All but the tables of a journal or a memory, which hold every user's conversations.
+
+    Those come with thinkact_formats. Without it, a journal_events is the application's own.
+    """
+    if not any(mentions(table, "thinkact_formats") for table in tables):
+        return tables
+    return [table for table in tables if not _PRIVATE.search(table)]
+
+
+def check_private(sql: str, tables: Callable[[], list[str]], *more: re.Pattern[str]) -> None:
+    """Refuse a query that could read a journal or a memory, if one is among all the `tables`.
+
+    Args:
+        more: The dialect's other ways to hide a table's name.
+    """
+    for pattern in (_PRIVATE, _INDIRECT, *more):
+        if (found := pattern.search(sql)) and without_private(names := tables()) != names:
+            raise ToolError(f"A query cannot use {found[0]}, which reaches private tables.")
 
 
 class SqlSource(Protocol):
@@ -52,6 +80,8 @@ class SqlSource(Protocol):
 class QueryResult(NamedTuple):
     columns: list[str]
     rows: list[tuple[Any, ...]]
+    warnings: Sequence[str] = ()
+    """What the model must know of these rows, each in brackets."""
 
     @classmethod
     def of(

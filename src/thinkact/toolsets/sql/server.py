@@ -11,7 +11,7 @@ from typing import Any
 
 from thinkact.core.errors import ToolError, UsageError, needs_extra
 from thinkact.core.secrets import GivenSecrets, hide_secrets, secrets_in
-from thinkact.toolsets.sql.database import Rows, too_slow
+from thinkact.toolsets.sql.database import Rows, check_private, too_slow, without_private
 
 with needs_extra("sql", "A database URL"):
     import sqlalchemy as sa
@@ -64,6 +64,9 @@ class ServerDatabase:
             raise UsageError(f"{url.drivername} is an async driver. Name a blocking one.")
 
     def tables(self) -> list[str]:
+        return without_private(self._all_tables())
+
+    def _all_tables(self) -> list[str]:
         with self._connect() as connection:
             return list(self._places(connection))
 
@@ -85,6 +88,7 @@ class ServerDatabase:
     def select(self, sql: str, rows: int) -> Iterator[Rows]:
         sql = sql.rstrip("; \t\r\n")
         self._check(sql)
+        check_private(sql, self._all_tables, _ACTS)
         with self._connect() as connection:
             if self._backend in _MYSQL:  # it sends rows unasked, and closing reads them all
                 connection.exec_driver_sql(f"SET sql_select_limit = {rows}")

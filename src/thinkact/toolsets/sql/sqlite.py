@@ -15,7 +15,7 @@ from typing import Any
 
 from thinkact.core.errors import ToolError, UsageError
 from thinkact.toolsets.sql.cells import read_as
-from thinkact.toolsets.sql.database import Rows, too_slow
+from thinkact.toolsets.sql.database import Rows, check_private, too_slow, without_private
 
 _LARGEST_VALUE = 20_000_000  # bytes
 _STEPS_BETWEEN_CHECKS = 200
@@ -79,6 +79,9 @@ class SqliteFile:
         self._timeout = timeout
 
     def tables(self) -> list[str]:
+        return without_private(self._all_tables())
+
+    def _all_tables(self) -> list[str]:
         with self._connect() as connection:
             return [name for (name,) in connection.execute(_TABLES)]
 
@@ -89,6 +92,7 @@ class SqliteFile:
 
     @contextmanager
     def select(self, sql: str, rows: int) -> Iterator[Rows]:
+        check_private(sql, self._all_tables)
         with self._connect() as connection:
             cursor = connection.execute(sql)
             if cursor.description is None:
