@@ -273,3 +273,14 @@ def test_a_report_loads_and_runs_nothing_from_the_models_text_or_the_data():
     document = docx.Document(io.BytesIO(word.read()))
     assert [table.cell(1, 0).text for table in document.tables] == [markup, markup]
     assert not [link for link in document.part.rels.values() if link.is_external]
+
+
+def test_a_querys_warnings_come_with_each_file_that_is_made_of_it():
+    calls = [chart(), export("csv"), report("![](query)")]
+    sql = "SELECT region, amount / 3 FROM sales WHERE month = '2026-01'"
+    guard = Guard(result=lambda text, context: text.replace("about 9", "about X"))
+    result = run(query(sql), calls, data=SALES + "2026-03,South,about 9", guards=[guard])
+    assert len(result.files) == 3
+    for each in finished(result):
+        assert "drops the fraction" in each.output
+        assert "'about X'" in each.output

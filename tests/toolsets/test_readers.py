@@ -127,7 +127,7 @@ def test_a_workbook_gives_typed_rows_and_the_text_of_its_visible_sheets():
     ]
     assert read(saved(book), "a.xlsx").text == (
         "[sheet Sheet]\n| 北京 | 3 | 2026-03-05 | 007 |\n"
-        "| 北京 | 1.1 | 2026-03-05 14:30:00 | #DIV/0! |"
+        "| 北京 | 1.1 | 2026-03-05 14:30:00 | #DIV/0! |\n\n[Hidden, and so not read: sheet Costs.]"
     )
 
 

@@ -273,6 +273,82 @@ def test_arithmetic_that_sqlite_would_get_wrong_is_named(table):
     assert sql.run_query("SELECT 1.0 * max(n) / min(n) r FROM t") == "r\n3.5"
 
 
+@pytest.mark.parametrize(
+    ("select", "warned"),
+    [
+        ("n / 2, price", True),
+        ("avg(n / 2) * 0.5", True),
+        ("CAST(price AS INT) / 2", True),
+        ("n FROM t WHERE n / 2 > 3 UNION SELECT 0", True),
+        ("price / n, n / 7, n / 2.0, 'a/b' /* or b/a */", False),
+    ],
+)
+def test_a_division_is_named_just_when_it_drops_a_fraction(table, select, warned):
+    found = table("n,price\n7,1.5").run_query(f"SELECT {select} FROM t")
+    assert ("drops the fraction" in found) == warned
+
+
+FIRST = "Sales\nname,x\na,1\nb,2\n"
+
+
+@pytest.mark.parametrize(
+    ("under", "second"),
+    [
+        ("\nitem,stock\nc,4", "item,stock\nc,4"),
+        ("Total,3\n\nBudget\nname,x\nc,4\nTotal,4", "name,x\nc,4"),
+        ("\n2027\n\nname,x\nc,4", "name,x\nc,4"),
+        ("\nRegion,Q1,Q2\nc,4,5", "Region,Q1,Q2\nc,4,5"),
+        ("\nname,2026,2027\nc,4,5", "name,2026,2027\nc,4,5"),
+        ("\nwho,role\nAnn,boss", "who,role\nAnn,boss"),
+    ],
+)
+def test_a_table_under_another_is_one_of_its_own(table, under, second):
+    sql = table(FIRST + under)
+    assert sql.run_query("SELECT sum(x) s FROM t").startswith("s\n3\n[t.csv has several tables")
+    assert sql.run_query("SELECT * FROM t_2").startswith(f"{second}\n[t.csv has several tables")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FIRST + "\n\nc,4",
+        FIRST + "name,x\nc,4",
+        FIRST + "Sales\nname,x\nc,4",
+        FIRST + "\nPage 1 of 2\n\nSales\nname,x\nc,4\n\nPage 2 of 2",
+        FIRST + "\nSales (continued)\nname,x\nc,4",
+        FIRST + "\nSales\nname,x\nc,4",
+        FIRST + ",0\n" * 2 + "z,0\n" * 20 + "\nname,x\nc,4",
+        (FIRST + "name,x\nc,4").replace("\n", "\n\n"),
+    ],
+)
+def test_pages_and_empty_rows_give_one_clean_table(table, text):
+    found = table(text).run_query(
+        "SELECT group_concat(name, '') n, sum(x) s FROM t WHERE x IS NOT 0"
+    )
+    assert found == "n,s\nabc,7"
+
+
+def test_a_workbooks_second_table_may_be_narrower_and_stand_further_right(tmp_path):
+    rows = [["day", "city", "n", "x"], [dt.date(2026, 3, 5), "北京", 1, 2], [], [None, "汇总表"]]
+    rows += [[None, "部门", "人数"], [None, "研发", 7]]
+    (tmp_path / "t.xlsx").write_bytes(workbook(Sheet1=rows))
+    found = SQL(tmp_path / "t.xlsx").run_query("SELECT * FROM t, t_2")
+    assert found.startswith("day,city,n,x,部门,人数\n2026-03-05,北京,1,2,研发,7\n[")
+
+
+def test_what_only_may_be_a_second_table_is_kept_and_named(table):
+    query = "SELECT sum(x) s FROM t"
+    assert "7\n[The header comes again in row 6" in table(f"{FIRST}\nname,x\nc,4").run_query(query)
+    assert "7\n[x is NULL" in table(f"{FIRST}\nd,about 9\nc,4").run_query(query)
+
+
+def test_a_sheet_with_too_many_tables_says_where_reading_ended(table):
+    sql = table("".join(f"Shop {number}\nname,x\na,1\nb,2\n\n" for number in range(51)))
+    assert "t_50\n[t.csv has more than the limit of 50 tables, and was not read from row 251" in (
+        sql.list_tables()
+    )
+
+
 def test_median_and_standard_deviation(table):
     sql = table("g,x\na,2\na,4\na,\na,9\nb,1")
     found = sql.run_query("SELECT median(x), round(stdev(x), 3) s FROM t GROUP BY g")
@@ -285,8 +361,9 @@ def test_a_workbook_gives_a_table_for_each_visible_sheet(tmp_path):
     sales += [[None, "2026/3/6", "2,5", False], "A3:A4"]
     path = tmp_path / "shop.xlsx"
     path.write_bytes(workbook(Sheet1=sales, staff=[["n"], [1]], blank=[], hidden=[["n"], [1]]))
-    assert SQL(path).list_tables() == "shop\nstaff"
-    assert SQL(tmp_path).list_tables() == "shop\nshop_staff"
+    hidden = "[shop.xlsx: Hidden, and so not read: sheet hidden.]"
+    assert SQL(path).list_tables() == f"shop\nstaff\n{hidden}"
+    assert SQL(tmp_path).list_tables() == f"shop\nshop_staff\n{hidden}"
     found = SQL(path).run_query("SELECT * FROM shop")
     assert found == "city,day,x,ok\n北京,2026-03-05,1.234,TRUE\n北京,2026-03-06,2.5,FALSE"
 

@@ -65,6 +65,16 @@ def check_count(count: int, pages: str) -> None:
         raise NotReadable(f"has {count:,} {pages}, and the limit is {MAX_PAGES:,}. Split it.")
 
 
+def hidden_gap(sheets: Iterable[Sheet]) -> str:
+    """A sentence that names the hidden sheets, if any has cells."""
+    names = [f"sheet {sheet.name}" for sheet in sheets if sheet.hidden and sheet.rows]
+    return f"Hidden, and so not read: {_first_ten(names)}." if names else ""
+
+
+def _first_ten(places: list[str]) -> str:
+    return ", ".join(places[:10]) + (f" and {len(places) - 10} more" if places[10:] else "")
+
+
 def from_pages(pages: list[Part], scanned: Container[str] = ()) -> Document:
     """A document of the pages that are not blank. One with no text is taken to be a picture.
 
@@ -75,8 +85,7 @@ def from_pages(pages: list[Part], scanned: Container[str] = ()) -> Document:
     if not (parts := tuple(page for page in pages if page.text)):
         raise NotReadable("is a scan or has only pictures. Run text recognition (OCR) on it.")
     pictures = [place for text, place in pages if not text or place in scanned]
-    more = f" and {len(pictures) - 10} more" if len(pictures) > 10 else ""
-    gaps = f"A scan or a picture, which was not read: {', '.join(pictures[:10])}{more}."
+    gaps = f"A scan or a picture, which was not read: {_first_ten(pictures)}."
     return Document(parts, gaps if pictures else "")
 
 

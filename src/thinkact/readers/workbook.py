@@ -22,6 +22,7 @@ from thinkact.readers.document import (
     Part,
     Sheet,
     from_pages,
+    hidden_gap,
     table_text,
 )
 from thinkact.readers.office import XmlPart
@@ -78,10 +79,14 @@ def sheets(data: bytes, *, for_text: bool = False) -> list[Sheet]:
 
 def document(data: bytes) -> Document:
     """A part for each sheet that Excel shows, and that is not empty."""
-    shown = [sheet for sheet in sheets(data, for_text=True) if not sheet.hidden]
+    found = sheets(data, for_text=True)
+    shown, hidden = [sheet for sheet in found if not sheet.hidden], hidden_gap(found)
     parts = [Part(text, f"sheet {sheet.name}") for sheet in shown if (text := _text(sheet))]
+    if hidden and not parts:
+        raise NotReadable(f"has no text in its visible sheets. {hidden}")
     long = ", ".join(f"sheet {sheet.name}" for sheet in shown if len(sheet.rows) > MAX_ROWS)
-    return Document(from_pages(parts).parts, long and f"Cut after {MAX_ROWS:,} rows: {long}.")
+    cut = long and f"Cut after {MAX_ROWS:,} rows: {long}."
+    return Document(from_pages(parts).parts, f"{cut} {hidden}".strip())
 
 
 def _opened(data: bytes) -> calamine.CalamineWorkbook:

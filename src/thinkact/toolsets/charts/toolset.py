@@ -52,7 +52,8 @@ class Charts(UsesQueries):
             raise ToolError(say(context.language, "tables.no_font", characters=missing[:10]))
         context.notes[CHART_NOTE] = title
         facts = {"series": ", ".join(plot.series), "label": plot.x_name, "rows": len(result.rows)}
-        text = say(context.language, "tables.drawn", kind=kind, **facts)
+        drawn = say(context.language, "tables.drawn", kind=kind, **facts)
+        text = "\n".join([drawn, *result.warnings])
         return File.from_bytes(base64.b64decode(png), name, text=text)
 
 

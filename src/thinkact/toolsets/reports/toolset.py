@@ -61,6 +61,8 @@ class Reports(UsesQueries):
         text = say(language, key, names=", ".join(placed))
         if problems:
             text = " ".join([text, say(language, "tables.unconfirmed"), *problems[:5]])
+        tables = (each for each in placed.values() if not isinstance(each, File))
+        text = "\n".join([text, *dict.fromkeys(each for t in tables for each in t.warnings)])
         return File.from_bytes(data, file_name(title, "report", format), text=text)
 
     @tool(read_only=True, exclusive=True, timeout=180)
@@ -81,7 +83,8 @@ class Reports(UsesQueries):
         context.notes[_EXPORT_NOTE] = list(query)
         facts = {"rows": len(result.rows), "columns": ", ".join(result.columns)}
         name = file_name(re.sub(r"(?i)\.(csv|xlsx)$", "", name), "table", suffix)
-        return File.from_bytes(data, name, text=say(language, "tables.exported", **facts))
+        text = "\n".join([say(language, "tables.exported", **facts), *result.warnings])
+        return File.from_bytes(data, name, text=text)
 
     def _tree(
         self, title: str, markdown: str, charts: list[str], context: Context[Any]

@@ -26,7 +26,7 @@ async def guarded_rows(result: QueryResult, context: Context[Any]) -> QueryResul
             raise ToolError(say(context.language, "tables.rewritten"))
         parts.append(kept)
         await asyncio.sleep(0)  # other runs go on meanwhile
-    return QueryResult(parts[0].columns, [row for part in parts for row in part.rows])
+    return result._replace(columns=parts[0].columns, rows=[row for p in parts for row in p.rows])
 
 
 def _batches(result: QueryResult) -> Iterator[tuple[str, QueryResult]]:

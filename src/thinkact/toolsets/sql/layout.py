@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from codecs import BOM_UTF8
@@ -11,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, time, timedelta
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 from thinkact.core.decoding import find_encoding
@@ -27,6 +28,9 @@ MAX_ROWS, MAX_COLUMNS = 5_000_000, 500
 _WIDEST = 16_384  # cells in a row, empty ones too, as in Excel
 _HEAD = 50  # rows in which the separator and the header are looked for
 _WIDE = rb"(?s).{0,2000}?(?:[ -~\r\n\t]\0){6}"  # letters with a NUL after each
+_TITLE_ROWS, _PAGE_ROWS = 5, 20  # the most rows of a title, and the fewest of a printed page
+_PAGE_MARK = re.compile(r"(?i)\b(page|seite)\s*\d|\bcontinued\b|第\s*\d+\s*页|续表|[(（]续[)）]")
+_HAS_AMOUNT = re.compile(r"(?<![A-Za-z0-9])(?!(19|20)\d\d\b)\d")  # unlike Q1 or a year
 _END = "\uffff"  # a last line, which a quotation that never closes swallows
 
 
@@ -163,9 +167,103 @@ class Header(NamedTuple):
     """The title, and a row of groups or of units."""
 
 
-def find_header(rows: Iterable[Line]) -> Header:
+class FirstTable:
+    """The first table in some rows. Iterating gives those under its header, and can be done once.
+
+    It ends where a gap is followed by another header, or by a new title and the same header.
+    """
+
+    def __init__(self, rows: Iterator[Line]) -> None:
+        head = list(islice(rows, _HEAD))
+        self.header = _find_header(head)
+        self.top = [cells for _, cells in head[: self.header.skipped]] if self.header.names else []
+        """The header's rows, and the title's."""
+        self.repeats: list[int] = []
+        """The rows in which the header comes again, and may begin a page or a table."""
+        self.rest: Iterator[Line] | None = None
+        """The rows from the next table on, once this one has been read."""
+        self._rows = chain(head[self.header.skipped :], rows)
+        self._header_rows = [head[self.header.skipped - 1][0] if self.header.skipped else 0]
+        self._names = max(reversed(self.top), key=lambda row: len(filled(row)), default=[])
+        # In a single column, a cell that equals the header may as well be data.
+        self._on_each_page = self.top if len(self._names) > 1 else []
+
+    def __iter__(self) -> Iterator[Line]:
+        held: list[Line] = []  # short rows: a title if a header follows, and otherwise data
+        above: list[Written] = []
+        last, spacing, after_gap = self._header_rows[0], math.inf, False
+        end: Line = (0, [])
+        for line, below in pairwise(chain(self._rows, [end])):
+            number, cells = line
+            if number - last > spacing and not after_gap:  # some files have a gap after every row
+                yield from self._data(held)
+                held, after_gap = [], True
+            last, spacing = number, min(spacing, number - last)
+            repeats = cells in self._on_each_page
+            if repeats and cells == self._names:
+                begins, is_short = self._begins_again(number, held, after_gap=after_gap), False
+            else:
+                begins = after_gap and not repeats and self._is_new_header(cells, above, below[1])
+                is_short = repeats or len(cells) - cells.count("") < 2
+                is_short = is_short or (after_gap and self._is_caption(cells))
+            if begins and above:
+                self.rest = chain(held, [line], [below] if below[1] else [], self._rows)
+                return
+            if is_short and len(held) < _TITLE_ROWS:
+                held.append(line)
+                continue
+            if held:
+                yield from self._data(held, ends_page=repeats)
+            held, after_gap = [], False
+            if not repeats:
+                above = cells
+                yield line
+        yield from self._data(held, ends_page=len(self._header_rows) > 1)
+
+    def _begins_again(self, number: int, held: list[Line], *, after_gap: bool) -> bool:
+        """Whether the header, repeated under the `held` rows, begins a table and not a page."""
+        is_page_long = number - self._header_rows[-1] > _PAGE_ROWS
+        self._header_rows.append(number)
+        if any(_PAGE_MARK.search(str(cells)) for _, cells in held):
+            return False
+        has_new_title = any(cells not in self.top for _, cells in held)
+        if has_new_title and after_gap:
+            return True
+        if has_new_title or (after_gap and not (held or is_page_long)):
+            self.repeats.append(number)
+        return False
+
+    def _data(self, held: list[Line], *, ends_page: bool = False) -> Iterator[Line]:
+        """Those that are neither the title again nor a page's number."""
+        for number, cells in held:
+            if not (cells in self._on_each_page or (ends_page and _PAGE_MARK.search(str(cells)))):
+                yield number, cells
+
+    def _is_caption(self, cells: list[Written]) -> bool:
+        said = filled(cells)
+        return len(said) * 2 <= len(filled(self._names)) and not any(map(is_typed, said))
+
+    def _is_new_header(self, *rows: list[Written]) -> bool:
+        """Whether a row has names where the row above or the row below it has numbers or dates."""
+        table = list(zip_longest(*rows, self._names, fillvalue=""))
+        row, above, below, names = map(list, zip(*table, strict=True))
+        if min(len(filled(row)), len(filled(below))) < 2 or not _is_header(row, below):
+            return False
+        if any(cell == name != "" for cell, name in zip(row, names, strict=True)):
+            return True
+        is_wide = not self._is_caption(row)  # notes also stand under numbers
+        words = [
+            str(cell)
+            for cell, over, under in zip(row, above, below, strict=True)
+            if meaning(cell).kind == "text" and cell != under
+            if is_typed(under) or (is_wide and is_typed(over))
+        ]
+        # One such cell may be data that does not fit, as "about 9" does not.
+        return not any(map(is_typed, row)) and len(words) > any(map(_HAS_AMOUNT.search, words))
+
+
+def _find_header(head: list[Line]) -> Header:
     """The first row of names that is not a title. A row of groups or of units may join it."""
-    head = list(islice(rows, _HEAD))
     width = max((len(cells) for _, cells in head), default=0)
     grid = [[*cells, *[""] * (width - len(cells))] for _, cells in head] + [[""] * width] * 2
     counts = [len(filled(cells)) for cells in grid]

@@ -9,7 +9,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from typing import IO, NamedTuple
 
 from thinkact.core.messages import Language
@@ -26,8 +26,9 @@ from thinkact.toolsets.sql.cells import (
     meaning,
     read_as,
 )
-from thinkact.toolsets.sql.layout import MAX_COLUMNS, CsvRows, Line, filled, find_header, too_wide
+from thinkact.toolsets.sql.layout import MAX_COLUMNS, CsvRows, FirstTable, Line, filled, too_wide
 
+MAX_TABLES = 50  # in one sheet
 _BATCH = 15_000  # cells
 _EXAMPLES, _ALL_VALUES = 3, 8  # a column with no more values than the second has all shown
 _TOTAL_WORDS = (
@@ -100,12 +101,34 @@ def unused(name: str, taken: Iterable[str]) -> str:
     return free
 
 
-class SheetLoader:
+def load_tables(
+    connection: sqlite3.Connection, rows: Iterable[Line], place: str, name: str, taken: list[str]
+) -> Iterator[LoadedTable]:
+    """Make a table of a sheet, and one of each that stands under its first."""
+    rest, names = iter(rows), list(taken)
+    for number in range(MAX_TABLES):
+        part = FirstTable(rest)
+        names.append(unused(name, names))
+        if table := _SheetLoader(rows, part, place).load(connection, names[-1]):
+            if number or part.rest:
+                facts: dict[str, object] = {"place": place, "name": quoted(table.name)}
+                table.remarks.append(Remark("several_tables", facts, ""))
+            yield table
+        if not part.rest:
+            return
+        rest = part.rest
+    raise UnreadableFile(
+        f"{place} has more than the limit of {MAX_TABLES} tables, and was not read from row "
+        f"{next(rest)[0]} on. Make one table of them, with a column for their titles."
+    )
+
+
+class _SheetLoader:
     """Goes through the rows twice: once to find each column's type, and once to store them."""
 
-    def __init__(self, rows: Iterable[Line], place: str) -> None:
-        self._rows, self._place = rows, place
-        self._header = find_header(rows)
+    def __init__(self, rows: Iterable[Line], part: FirstTable, place: str) -> None:
+        self._rows, self._part, self._place = rows, part, place
+        self._header = part.header
         self._columns: list[SheetColumn] = []
         self._used = {place for place, name in enumerate(self._header.names) if name}
         self._left_out: list[Line] = []
@@ -201,17 +224,11 @@ class SheetLoader:
             yield batch[-1:], True
 
     def _body(self) -> Iterator[Line]:
-        """The rows under the header, without its repeats and the notes below the table."""
-        skipped, previous = self._header.skipped, None
-        rows = iter(self._rows)
-        top = list(islice(rows, skipped))
-        header = top[-1][1] if self._header.names else None
-        width = max((len(cells) for _, cells in top), default=0) if header else math.inf
+        """The rows under the header, without the notes below the table."""
+        width, previous = max(map(len, self._part.top), default=math.inf), None
         notes: list[Line] = []
-        for line in rows:
+        for line in self._part:
             number, cells = line
-            if cells == header and len(cells) > 1:
-                continue
             is_sparse = "" in cells or len(cells) == 1  # a quick test, which most rows fail
             may_end = is_sparse and previous and (notes or self._may_end_at(previous, line))
             # A note that has a comma in it is cut into cells, of which one may be a number.
@@ -307,6 +324,8 @@ class SheetLoader:
             yield Remark(
                 "left_out", {"count": len(self._left_out), "rows": _shown(sorted(self._left_out))}
             )
+        if self._part.repeats:
+            yield Remark("header_again", {"row": self._part.repeats[0]}, "")
         if self._kept_totals:
             facts = {"count": len(self._kept_totals), "label": _literal(self._kept_totals[0])}
             yield Remark("kept_totals", facts, "")

@@ -13,6 +13,8 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import islice, starmap, zip_longest
+from operator import ne
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -23,10 +25,11 @@ from thinkact.core.files import File
 from thinkact.core.messages import Language
 from thinkact.core.wording import clip, say
 from thinkact.readers import MAX_BYTES, UnreadableFile, is_packed, read_sheets
+from thinkact.readers.document import hidden_gap
 from thinkact.toolsets.sql.cells import forget_cells
 from thinkact.toolsets.sql.database import Rows, mentions
 from thinkact.toolsets.sql.layout import CsvRows, Line, sheet_rows, written_sheets
-from thinkact.toolsets.sql.loading import LoadedTable, SheetLoader, unused
+from thinkact.toolsets.sql.loading import LoadedTable, load_tables
 from thinkact.toolsets.sql.sqlite import SqliteFile
 from thinkact.toolsets.support import walk
 
@@ -38,6 +41,9 @@ _PREFIX = "thinkact-sql-"
 _QUOTED = re.compile(
     r"""'(?:[^']|'')*'|((?:[=<>]|\b(?:LIKE|THEN|ELSE))\s*)?"((?:[^"]|"")*)\"""", re.I
 )
+# A division, or something in which a slash is none: a string, a quoted name or a comment.
+_SLASH = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/|/""", re.S)
+_COMPARING = 3.0  # seconds to find out whether a division drops a fraction
 _ALL_COLUMNS = re.compile(r"(?i)(select|,|\.)\s*\*")
 _CONVERTS = re.compile(r"(?i)\b(cast|read_as|replace)\s*\(")
 _SUMMED = re.compile(r"""(?i)\b(?:sum|avg|total)\s*\(\s*(?:\w+\.)?("[^"]*"|[^()]+)\s*\)""")
@@ -148,11 +154,11 @@ class Spreadsheets:
     def _load(
         self, connection: sqlite3.Connection, file: SheetFile, stem: str, names: list[str]
     ) -> tuple[list[LoadedTable], list[str]]:
-        tables, problems = [], []
         try:
-            sheets = _sheets(file)
+            sheets, hidden = _sheets(file)
         except UnreadableFile as error:
             return [], [str(error)]
+        tables, problems = [], [f"{file.name}: {hidden}"] if hidden else []
         for title, rows in sheets:
             name = _word(title)
             if not title or _UNNAMED_SHEET.fullmatch(title) or name.lower() == stem.lower():
@@ -161,13 +167,11 @@ class Spreadsheets:
                 name = f"{stem}_{name}"
             place = f"sheet {title} of {file.name}" if title else file.name
             try:
-                table = SheetLoader(rows, place).load(connection, unused(name, names))
+                for table in load_tables(connection, rows, place, name, names):
+                    tables.append(table)
+                    names.append(table.name)
             except UnreadableFile as error:
                 problems.append(str(error))
-                continue
-            if table:
-                tables.append(table)
-                names.append(table.name)
         return tables, problems or ([] if tables else [f"{file.name} is empty."])
 
 
@@ -259,6 +263,7 @@ class SheetDatabase:
         self._tables = {name: table for store in stores for name, table in store.tables.items()}
         first, *others = [each.path for each in (base, *stores) if each]
         self._file = SqliteFile(first, timeout, others)
+        self._hasty = SqliteFile(first, min(timeout, _COMPARING), others)
         if self.problems and not (base or self._tables):
             raise ToolError("\n".join(self.problems))
 
@@ -282,11 +287,12 @@ class SheetDatabase:
                 ([float(f"{v:.15g}") if type(v) is float else v for v in r] for r in found),
             )
 
-    def check(self, sql: str) -> list[str]:
-        """What the reader of a query's result must be told. Raises if it would be wrong."""
+    def check(self, sql: str, rows: int) -> list[str]:
+        """What the reader of a query's first rows must be told. Raises if they would be wrong."""
         tables = [table for name, table in self._tables.items() if mentions(sql, name)]
         self._check_names(sql, tables)
-        warnings, sql = [], _QUOTED.sub(lambda found: "''" if found[2] is None else found[0], sql)
+        warnings, query = [], sql
+        sql = _QUOTED.sub(lambda found: "''" if found[2] is None else found[0], sql)
         for remark in (remark for table in tables for remark in table.remarks):
             named = bool(remark.column and mentions(sql, remark.column))
             if named and remark.key in ("doubt", "may_be_days"):
@@ -297,22 +303,31 @@ class SheetDatabase:
                     raise ToolError(remark.text(self._language))
             if named or remark.column == "" or (remark.column and _ALL_COLUMNS.search(sql)):
                 warnings.append(remark.text(self._language))
-        return warnings + self._check_arithmetic(sql, tables)
+        self._check_sums(sql, tables)
+        if self._drops_fractions(query, rows):
+            warnings.append(say(self._language, "tables.whole_division"))
+        return warnings
 
-    def _check_arithmetic(self, sql: str, tables: list[LoadedTable]) -> list[str]:
-        """SQLite sums text as 0, and gives 7 / 2 as 3. A spreadsheet does neither."""
+    def _drops_fractions(self, sql: str, rows: int) -> bool:
+        """SQLite gives 7 / 2 as 3. That matters if the query differs with exact divisions."""
+        exact = _SLASH.sub(lambda found: " * 1.0 /" if found[0] == "/" else found[0], sql)
+        if exact == sql:
+            return False
+        select = self._hasty.select
+        with suppress(ToolError), select(sql, rows) as (_, one), select(exact, rows) as (_, other):
+            return any(starmap(ne, islice(zip_longest(one, other), rows)))
+        return True  # it took too long to tell
+
+    def _check_sums(self, sql: str, tables: list[LoadedTable]) -> None:
+        """SQLite sums text as 0, which a spreadsheet does not."""
         if _CONVERTS.search(sql):
-            return []
+            return
         summed = {name.strip('"`[] ').lower() for name in _SUMMED.findall(sql)}
         used = [(t, n, kind) for t in tables for n, kind in t.types.items() if mentions(sql, n)]
         for table, name, kind in used:
             if kind == "TEXT" and name.lower() in summed:
                 facts = {"column": name, "table": table.definition(self._language)}
                 raise ToolError(clip(say(self._language, "tables.summed_text", **facts), 2000))
-        divides = "/" in _QUOTED.sub("", sql) and not re.search(r"(?i)\d\.\d|avg", sql)
-        if divides and "REAL" not in (kind for _, _, kind in used):
-            return [say(self._language, "tables.whole_division")]
-        return []
 
     def _check_names(self, sql: str, tables: list[LoadedTable]) -> None:
         """SQLite takes a misspelt "Unit price" for text, whose sum is 0. Backticks catch it."""
@@ -339,7 +354,8 @@ def _in_backticks(found: re.Match[str]) -> str:
     return "`" + found[2].replace('""', '"').replace("`", "``") + "`"
 
 
-def _sheets(file: SheetFile) -> list[tuple[str, Iterable[Line]]]:
+def _sheets(file: SheetFile) -> tuple[list[tuple[str, Iterable[Line]]], str]:
+    """The visible sheets by title, and a sentence that names any hidden ones."""
     if file.size > MAX_BYTES:
         raise UnreadableFile(f"{file.name} is over the limit of {MAX_BYTES // 10**6} MB. Split it.")
     try:
@@ -347,12 +363,12 @@ def _sheets(file: SheetFile) -> list[tuple[str, Iterable[Line]]]:
     except OSError as error:
         raise UnreadableFile(f"{file.name} cannot be read: {error.strerror}.") from None
     if file.name.lower().endswith(".txt"):
-        return written_sheets(data.decode(errors="replace"), file.name)
+        return written_sheets(data.decode(errors="replace"), file.name), ""
     # Many systems export text and call it .xls, so the content decides.
     if not is_packed(data[:1024], file.name):
-        return [("", CsvRows(data, file.name))]
-    shown = (sheet for sheet in read_sheets(data, file.name) if not sheet.hidden)
-    return [(sheet.name, sheet_rows(sheet)) for sheet in shown]
+        return [("", CsvRows(data, file.name))], ""
+    sheets = read_sheets(data, file.name)
+    return [(s.name, sheet_rows(s)) for s in sheets if not s.hidden], hidden_gap(sheets)
 
 
 def _stem(name: str) -> str:

@@ -234,20 +234,22 @@ class SQL(Toolset):
         """Run one SELECT statement. The rows come as CSV."""
         sql = unfenced(sql)
         with self._source(context) as source:
-            warnings = source.check(sql) if isinstance(source, SheetDatabase) else []
+            warnings = _warnings(source, sql, self._max_rows + 1)
             with source.select(sql, self._max_rows + 1) as (columns, rows):
                 text = as_csv(columns, rows, self._max_rows)
             if context and context.key:
                 context.notes[QUERY_NOTE] = sql  # as it ran, which an interceptor may have changed
-            return "\n".join([_with_advice(source, sql, text), *(f"[{each}]" for each in warnings)])
+            return "\n".join([_with_advice(source, sql, text), *warnings])
 
     def whole_result(self, sql: str, context: Context[Any], max_cells: int) -> QueryResult:
         """Every row of a query, for a chart or a file. One with more cells is refused."""
         with self._source(context) as source:
             if not any(mentions(sql, table.rpartition(".")[2]) for table in source.tables()):
                 raise ToolError(say(context.language, "tables.reads_no_table"))
+            warnings = _warnings(source, sql, max_cells + 1)
             with source.select(sql, max_cells + 1) as (columns, rows):
-                return QueryResult.of(columns, rows, max_cells, context.language)
+                result = QueryResult.of(columns, rows, max_cells, context.language)
+            return result._replace(warnings=warnings)
 
 
 def _has_spreadsheets(context: Context[Any]) -> bool:
@@ -270,6 +272,11 @@ def _attached(context: Context[Any]) -> list[File]:
 
 def _problems(source: SqlSource) -> list[str]:
     return [f"[{each}]" for each in source.problems] if isinstance(source, SheetDatabase) else []
+
+
+def _warnings(source: SqlSource, sql: str, rows: int) -> list[str]:
+    found = source.check(sql, rows) if isinstance(source, SheetDatabase) else []
+    return [f"[{each}]" for each in found]
 
 
 def _with_advice(database: SqlSource, sql: str, result: str) -> str:
