@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from decimal import Decimal
 from itertools import permutations
 
+from thinkact.core.shapes import in_digits
+
 _MOST_NUMBERS = 100  # past these, any sum could be reached
 _MOST_TIMES = 367  # that a rate is paid
 _FEW_NUMBERS = 10  # from which two steps of arithmetic do not reach every round sum
 
 _CAPITALS = re.compile("[壹贰叁肆伍陆柒捌玖拾][拾佰仟萬万元圆]")
+_YUAN = re.compile(
+    r"(?<![\d一二两三四五六七八九十百千万亿点零])"
+    r"([一二两三四五六七八九十百千零]{2,12})(?=[块元](?![\d一二两三四五六七八九]))"
+)
+"""A whole sum below ten thousand, such as 五百块."""
 _IN_WORDS = re.compile(
     r"\b(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen"
     r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million|grand|dozen|an?)\b"
@@ -33,6 +40,7 @@ def could_be_meant(
     amount: Decimal, now: str, earlier: str, shown: Sequence[str], *, in_cents: bool
 ) -> bool:
     """Whether the amount follows from the user's words, of this turn or before, and other texts."""
+    now, earlier = (_YUAN.sub(lambda m: in_digits(m[1]), each) for each in (now, earlier))
     said, texts = f"{now}\n{earlier}", [now, earlier, *shown]
     if _IN_WORDS.search(said) or any(map(_CAPITALS.search, texts)):
         return True
