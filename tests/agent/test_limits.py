@@ -3,8 +3,8 @@ import itertools
 
 import pytest
 
-from support.agents import assert_valid_history, call, get_weather, scripted, told
-from thinkact import Agent, Limits, ModelError, Usage
+from support.agents import assert_valid_history, call, get_weather, payments, scripted, told
+from thinkact import Agent, Approve, Limits, ModelError, OutcomeUnknown, Provide, Tool, Usage, tool
 from thinkact.models import Completion
 from thinkact.testing import ScriptedModel
 
@@ -29,13 +29,66 @@ def test_at_the_step_limit_the_model_gets_one_last_turn():
 
 @pytest.mark.parametrize("last", [call("get_weather", city="more"), "", ModelError("down")])
 def test_a_plain_sentence_stands_in_if_that_turn_fails(last):
-    agent = Agent(relentless(cities(), last), tools=[get_weather], limits=Limits(steps=1))
+    look = tool(read_only=True)(get_weather)
+    agent = Agent(relentless(cities(), last), tools=[look], limits=Limits(steps=1))
     events = list(agent.stream("查一下天气", thread="t"))
     assert events[-1].result.answer == "我没能完成这项任务：已达到步数上限。"
     assert [e.text for e in events if e.type == "delta"] == [events[-1].result.answer]
     assert [e.type for e in events].count("call_started") == 1
     agent.run("Go on", thread="t")
     assert_valid_history(agent.model.requests[-1].messages)
+
+
+STOPPED = "I could not finish this task: the step limit was reached."
+ACTED = " Some or all of the task has already been done, so asking again may do it twice."
+UNSURE = " An action may or may not have taken effect, so check before you ask again."
+
+
+def wire(outcome: str) -> str:
+    if outcome != "ok":
+        raise {"unknown": OutcomeUnknown, "error": ValueError}[outcome]("The bank is down.")
+    return "Sent."
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize(
+    ("outcomes", "more"),
+    [("error", ""), ("ok", ACTED), ("unknown", UNSURE), ("ok unknown", ACTED + UNSURE)],
+)
+def test_that_sentence_says_what_has_acted_in_this_turn(outcomes, more, inside):
+    calls = [call("wire", outcome=each) for each in outcomes.split()]
+    agent = scripted(calls, "", call("nonsense"), "", tools=[wire], limits=Limits(steps=1))
+    if inside:
+        replies = call("clerk", task="Pay"), "", call("nonsense"), ""
+        agent = scripted(*replies, tools=[agent.replace(name="clerk")], limits=agent.limits)
+    assert agent.run("Pay", thread="t").answer == STOPPED + more
+    assert not inside or told(agent)[0].startswith(STOPPED + more)
+    assert agent.run("Hello?", thread="t").answer == STOPPED
+
+
+@pytest.mark.parametrize(
+    ("task", "end"), [("Pay", "reached." + ACTED), ("付款", "可能会重复执行。")]
+)
+def test_a_user_learns_that_the_reply_which_used_up_the_money_has_paid(task, end):
+    pay, paid = payments()
+    reply = [call("pay", amount=5), Completion(usage=Usage(cost=1, currency="USD"))]
+    result = scripted(reply, tools=[pay], limits=Limits(cost=1)).run(task)
+    assert (result.reason, paid, result.answer.endswith(end)) == ("cost", [5], True)
+
+
+def test_a_call_that_the_caller_ran_has_acted():
+    agent = scripted(call("pay"), "", tools=[Tool("pay", "", {})], limits=Limits(steps=1))
+    (pending,) = agent.run("Pay", thread="t").pending
+    assert agent.run(thread="t", decisions={pending.id: Provide("Paid.")}).answer == STOPPED + ACTED
+
+
+def test_a_repeat_that_succeeds_leaves_no_doubt():
+    outcomes = iter(["unknown", "ok"])
+    pay = tool(name="pay")(lambda: wire(next(outcomes)))
+    agent = scripted(call("pay"), call("pay"), "", tools=[pay], limits=Limits(steps=2))
+    (pending,) = agent.run("Pay", thread="t").pending
+    answer = agent.run(thread="t", decisions={pending.id: Approve()}).answer
+    assert answer == f"{STOPPED} What was approved has been carried out."
 
 
 def test_the_token_limit():

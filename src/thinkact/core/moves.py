@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Protocol
+from typing import Protocol, get_args
 
 from thinkact.core import events as ev
 from thinkact.core.defaults import pinned, with_defaults
 from thinkact.core.events import Pending
 from thinkact.core.messages import Call, Json, Limits, Reason
 from thinkact.core.protocol import ASK_USER, WITHDRAW
-from thinkact.core.state import MAX_CRASHES, Doubt, Job, State
+from thinkact.core.state import MAX_CRASHES, Doubt, Effect, Job, State
 from thinkact.core.wording import clip, say
 
 MAX_UNREADABLE = 3
@@ -128,8 +128,10 @@ def gave_up(state: State) -> ev.Answered:
     """The end of a turn that reached a limit, and has no answer from the model."""
     language = state.turn.language
     words = say(language, "fallback", limit=say(language, state.turn.limit or "steps"))
-    if state.turn.carried_out:  # or the user would take it that nothing was done, and ask again
-        words += say(language, "desk.carried_out")
+    # Or the user would take it that nothing was done, and ask again. No call is named, as a
+    # server shows the answer to those from whom it hides the calls.
+    effects = state.turn.effects.values()
+    words += "".join(say(language, f"desk.{each}") for each in get_args(Effect) if each in effects)
     return answered(state, words, fallback=True)
 
 

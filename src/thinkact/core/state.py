@@ -31,6 +31,9 @@ Status = Literal[
     "unfinished", "waiting", "answered", "limit", "failed", "cancelled", "refused", "human"
 ]
 
+Effect = Literal["carried_out", "acted", "may_have_acted"]
+"""What a call has done. `carried_out` is for one that someone approved."""
+
 MAX_CRASHES = 3
 """How often a call may end with the death of its process before it is given up."""
 
@@ -114,8 +117,8 @@ class Turn:
     """What its calls have made."""
     refusal: str | None = None
     """The words of a guard that refused one of its results, until the user has been told."""
-    carried_out: bool = False
-    """Whether a call that someone approved has succeeded."""
+    effects: dict[str, Effect] = field(default_factory=dict)
+    """Its calls that have acted or may have, by the id of the first try."""
     transfers: int = 0
     asked_again: set[str] = field(default_factory=set)
     """The toolsets that have had the model answer again."""
@@ -565,6 +568,8 @@ class State:
                 owner._note_outcome(cut, "unknown")
         if job.attempts or event.outcome == "unknown":
             self._note_outcome(job, event.outcome)
+        elif event.outcome == "ok" and job.pause and job.pause.pending.kind == "external":
+            self._note_effect(job, "acted")
         if job.late:
             self._finished_late(job)
         elif all(job.result for job in self.step):
@@ -586,17 +591,24 @@ class State:
         first, name = job.repeats or job.call.id, job.call.name
         if outcome == "ok":
             self.acted |= not job.read_only
-            self.top.turn.carried_out |= job.approved and not job.child
+            self._note_effect(job, "carried_out" if job.approved else "acted")
             if job.repeats:
                 self.doubts.pop(first, None)
                 self.retriable.get(name, {}).pop(first, None)
             return
+        if outcome == "unknown":
+            self._note_effect(job, "may_have_acted")
         if job.crashes >= MAX_CRASHES:
             self.top.turn.given_up.append(job.call)
         if job.child.acted if job.child else not job.read_only:
             self.retriable.setdefault(name, {}).setdefault(first, job.call)
             if outcome == "unknown":
                 self.doubts[first] = Doubt(job.asked, job.call, self.path, self.top.agent)
+
+    def _note_effect(self, job: Job, effect: Effect) -> None:
+        if not (job.read_only or job.child):
+            first = job.repeats or job.call.id
+            self.owner.turn.effects[first] = self.top.turn.effects[first] = effect
 
     def _close_step(self) -> None:
         """Add a step's results to the transcript, in the order of its calls.
