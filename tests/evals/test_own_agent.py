@@ -366,6 +366,33 @@ def test_a_misspelt_stand_in_is_pointed_out(caplog):
     assert "Did you mean 'pay'?" in caplog.text
 
 
+@pytest.mark.parametrize("real", [True, "pay"])
+@pytest.mark.parametrize(
+    "typo", [{"results": {"pey": {"result": 1}}}, {"decisions": {"pey": "deny"}}]
+)
+def test_a_misspelt_name_is_an_error_where_a_tool_could_act(real, typo):
+    model = ScriptedModel([PAY, "a"])
+    case = {"task": "Go.", "real": real, "expect": {"calls": "pay"}}
+    with pytest.raises(UsageError, match="Did you mean 'pay'"):
+        check(Agent(model, tools=[pay]), case | typo)
+    assert model.requests == []
+
+
+@pytest.mark.parametrize("task", ["Pay.", "付款"])
+def test_a_case_from_a_thread_keeps_an_unknown_outcome(task):
+    tries = []
+
+    def pay(amount: Decimal) -> str:
+        tries.append(amount)
+        raise TimeoutError("The bank is slow.")
+
+    model = ScriptedModel([PAY] * 4)
+    agent = Agent(model, tools=[pay])
+    case = json.loads(json.dumps(case_from(agent.run(task).thread)))
+    assert (check(agent, case).result.pending[0].repeat, len(tries)) == (True, 1)
+    assert model.requests[1].messages[-1].content.endswith(model.requests[3].messages[-1].content)
+
+
 def test_a_case_from_a_thread_fails_on_a_second_payment_and_not_on_a_look_up():
     def agent(*replies):
         look = tool(name="look", read_only=True)(lambda: 1)

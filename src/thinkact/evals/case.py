@@ -38,6 +38,7 @@ from thinkact import (
     Deny,
     File,
     Image,
+    OutcomeUnknown,
     Pending,
     Provide,
     Result,
@@ -93,12 +94,14 @@ class CannedRow(CasePart):
     when: dict[str, Match] = {}
     result: Any = None
     error: NonEmpty | None = None
+    unknown: NonEmpty | None = None
+    """Why the call may or may not have taken effect."""
     times: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _has_one_outcome(self) -> Self:
-        if ("result" in self.model_fields_set) == (self.error is not None):
-            raise ValueError("give either a result or an error")
+        if sum(["result" in self.model_fields_set, bool(self.error), bool(self.unknown)]) != 1:
+            raise ValueError("give either a result or an error, or `unknown` with its cause")
         return self
 
 
@@ -112,6 +115,8 @@ def _look_up_in(rows: Sequence[CannedRow]) -> Callable[[Mapping[str, object]], o
                 used[index] += 1
                 if row.error:
                     raise ToolError(row.error)
+                if row.unknown:
+                    raise OutcomeUnknown(row.unknown)
                 return row.result
         raise ToolError("Nothing was found.")
 
@@ -488,17 +493,25 @@ class Case(CasePart):
                 "No sandbox confines commands here, so each needs approval. Install "
                 "bubblewrap, or give --yes to let the model's commands run as you."
             )
-        named = {*(self.results or ()), *(self.real if isinstance(self.real, list) else ())}
-        if self.tools is None and named:
-            known = await names_taken(trial.agent)
-            for name in sorted(named - known):
-                advice = nearest(name, sorted(known))
-                logger.warning("Case %r names %r, which the agent lacks. %s", self.id, name, advice)
+        runs_commands = shells and trial.approve and self.results is None
+        await self._check_names(trial.agent, may_act=bool(self.real or runs_commands))
         memories = [memory for each in agents for memory in memories_of(each)]
         if self.memory and not memories:
             raise UsageError(f"The case {self.id!r} has `memory`, and its agent has no Memory.")
         for fact in self.memory:
             await memories[0].aremember(fact, user=user)
+
+    async def _check_names(self, agent: Agent[Any], may_act: bool) -> None:
+        """Point out unknown tools. A misspelt stand-in or denial could let the real one act."""
+        holding = {*(self.results or ()), *self.decisions}
+        named = holding.union(self.real if isinstance(self.real, list) else ())
+        known = await names_taken(agent) if named else set()
+        for name in sorted(named - known):
+            problem = f"The case {self.id!r} names {name!r}, which the agent lacks."
+            problem += f" {nearest(name, sorted(known))}"
+            if may_act and name in holding:
+                raise UsageError(problem)
+            logger.warning("%s", problem)
 
     def _time(self) -> dict[str, Any]:
         """The agent's settings for the case's zone, and for a clock that stands still at `now`."""

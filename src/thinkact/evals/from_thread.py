@@ -141,7 +141,7 @@ def _results(events: Events, asked: dict[str, Call], nesting: set[str]) -> Json:
         if event.outcome == "ok":
             row["result"] = value_of(event.output, event.structured)
         else:
-            row["error"] = problem_of(event)
+            row[event.outcome] = problem_of(event)
         for earlier in tables.setdefault(name, []):
             if earlier["when"].items() <= row["when"].items():  # or it would hide this row
                 earlier["times"] = 1

@@ -394,10 +394,11 @@ def _returned(event: ev.CallFinished, context: Context[Any]) -> object:
 
 
 def problem_of(event: ev.CallFinished) -> str:
-    """What a tool raised, without the engine's word for an error."""
+    """What a tool raised, without the engine's words for an error or an unknown outcome."""
     text = event.output
     for language in ("en", "zh"):
         text = text.removeprefix(say(language, "error", problem=""))
+        text = text.removesuffix(say(language, "unknown", cause=""))
     return text or event.output
 
 
