@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.agents import call, get_weather
-from support.provider import APIS, Reply, error
+from support.provider import APIS, Body, Reply, chunk, error, sse
 from support.servers import postgres_url, redis_url  # noqa: F401
 from thinkact import Agent, Budget, Handoff, Limits, ModelError, Price, Thread, Toolset, Usage
 from thinkact.extensions.budget import Meter
@@ -123,6 +123,54 @@ def test_an_attempt_that_breaks_off_is_paid_for(provider, monkeypatch, api, brok
     assert Thread.from_json(result.thread.to_json()).turn.usage == result.usage
     assert spent(agent.journal, "ann") == 105
     assert agent.run("Hi", user="ann").reason == "cost"
+
+
+def counted(text, tokens):
+    return chunk(content=text) | {"usage": {"prompt_tokens": 10, "completion_tokens": tokens}}
+
+
+LONG = "word " * 60
+ALL_BUT_THE_STOP = [
+    {"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}},
+    {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": LONG}},
+    {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 60}},
+]
+FAILED = [
+    {"type": "response.output_text.delta", "output_index": 0, "delta": LONG},
+    {"type": "response.failed", "response": {"usage": {"input_tokens": 10, "output_tokens": 60}}},
+]
+FILTERED = {"error": {"code": "data_inspection_failed", "message": "Output data is barred."}}
+
+
+@pytest.mark.parametrize(
+    ("api", "events", "tokens"),
+    [
+        ("chat", [counted("Hello.", 10)], 10),
+        ("chat", [counted(LONG, 60)], 60),
+        ("chat", [counted("Hel", 500), chunk(content="lo.")], 500),
+        ("chat", [counted("", 1), chunk(content=LONG)], 100),
+        ("chat", [counted("Hello.", 10), FILTERED], 10),
+        ("responses", FAILED, 60),
+        ("anthropic", ALL_BUT_THE_STOP, 60),
+        ("anthropic", ALL_BUT_THE_STOP[:2], 100),
+    ],
+)
+def test_a_broken_attempt_has_the_providers_count_as_far_as_that_goes(
+    provider, api, events, tokens
+):
+    provider.add(Body(sse(*events)))
+    agent = Agent([provider.connect(api, price=PRICE, retries=0), paid()], journal=":memory:")
+    assert agent.run("Hi").usage.cost == spent(agent.journal) == tokens + 1
+
+
+@pytest.mark.parametrize("money", [{"limits": Limits(cost=1)}, {"budget": Budget(1)}])
+def test_a_scripted_model_needs_no_price_in_any_currency(money):
+    inner = paid()
+    inner.profile = replace(inner.profile, price=replace(PRICE, currency="CNY"))
+    agent = Agent(inner, tools=[Agent(inner, name="inner")], **money)
+    assert agent.run("Hi").usage.cost == 1
+    result = agent.replace(model=ScriptedModel(["Free."])).run("Hi")
+    assert (result.answer, result.usage.cost) == ("Free.", None)
 
 
 def breaking(*errors):

@@ -37,6 +37,7 @@ class Bill:
         self.said: list[str] = []
         """The reply so far. Text is added to it directly, as a reply has thousands of pieces."""
         self._partial: Usage | None = None
+        self._is_behind = False
         self._final: Usage | None = None
 
     def start(self, profile: Profile) -> None:
@@ -59,10 +60,14 @@ class Bill:
                 return replace(piece, usage=self._final)
         return piece
 
-    def note_unfinished(self, so_far: Completion) -> None:
-        """Count what an attempt had sent beside its text when it ended: calls, and any figures."""
+    def note_unfinished(self, so_far: Completion, is_behind: bool) -> None:
+        """Count what an attempt had sent beside its text when it ended: calls, and any figures.
+
+        Args:
+            is_behind: Whether more of the reply came after those figures.
+        """
         self.said += [call.arguments for call in so_far.calls]
-        self._partial = so_far.usage or Usage()
+        self._partial, self._is_behind = so_far.usage or Usage(), is_behind
 
     @property
     def cut_short(self) -> bool:
@@ -78,11 +83,10 @@ class Bill:
 
     def _estimate(self) -> Usage:
         known = self._partial or Usage()
-        return replace(
-            known,
-            input_tokens=known.input_tokens or self._input_tokens,
-            output_tokens=known.output_tokens or estimate_tokens("".join(self.said)),
-        )
+        read, written = known.input_tokens or self._input_tokens, known.output_tokens
+        if self._is_behind or not written:
+            written = max(written, estimate_tokens("".join(self.said)))
+        return replace(known, input_tokens=read, output_tokens=written)
 
 
 def with_waste(event: Paying, bills: list[Bill]) -> Paying:

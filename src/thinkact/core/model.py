@@ -123,6 +123,8 @@ class Profile:
     small: bool = field(default=False, kw_only=True)
     """Whether it makes up values so often that they are checked by default."""
     price: Pricing | None = field(default=None, kw_only=True, compare=False)
+    scripted: bool = field(default=False, kw_only=True)
+    """Whether it stands in for a model in a test, so that a limit on money needs no price."""
 
 
 _UNKNOWN = Profile()

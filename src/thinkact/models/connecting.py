@@ -137,6 +137,8 @@ def check_prices(models: Iterable[Model], limit: str) -> None:
     """Refuse a money limit over these models unless each has a price, all in one currency."""
     currencies: dict[str, str] = {}
     for profile in map(profile_of, _each_of(models)):
+        if profile.scripted and not profile.price:
+            continue
         if not (currency := priced(Usage(), profile.price).currency):
             raise UsageError(
                 f"{limit} needs a price for each model that it covers, and {profile.name} has "

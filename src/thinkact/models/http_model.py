@@ -138,6 +138,7 @@ class HttpModel:
                 yield Restart(attempt.last_error)
             async with attempt:
                 settings, reader, completion = wire.settings, wire.reader(request), None
+                stopped = None
                 try:
                     if request.grammar and self._must_probe_grammar:
                         if await self._lacks_llguidance(attempt.pool):
@@ -170,10 +171,11 @@ class HttpModel:
                         if not attempt.retry_at_once:
                             _suspect_images(request, fault)
                         raise
-                    completion = Completion(finish=fault.finish, detail=fault.message)
+                    stopped = Completion(finish=fault.finish, detail=fault.message)
                 finally:
                     if bill and reader.begun and completion is None:
-                        bill.note_unfinished(reader.so_far())
+                        bill.note_unfinished(reader.so_far(), reader.count_is_behind)
+                completion = completion or stopped
                 break
 
         assert completion is not None  # `attempts` ends only by raising

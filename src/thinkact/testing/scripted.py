@@ -36,7 +36,7 @@ class ScriptedModel:
     ) -> None:
         if isinstance(replies, str):
             raise UsageError('ScriptedModel takes a list of replies, as in ScriptedModel(["Hi"]).')
-        self.profile = Profile("scripted", window, protocol)
+        self.profile = Profile("scripted", window, protocol, scripted=True)
         self.requests: list[Request] = []
         self._replies = replies if callable(replies) else iter(replies)
 

@@ -68,6 +68,8 @@ class AnthropicReader(WireReader):
         if explanation := (message.get("stop_details") or {}).get("explanation"):
             self._refusal += [explanation] if self._reason == "refusal" else []
         self._figures |= {key: value for key, value in (usage or {}).items() if value is not None}
+        if tokens(usage, "output_tokens"):
+            self._covered = self._characters
 
     def _start(self, index: int, block: Json) -> None:
         self._open[index] = (block, {})

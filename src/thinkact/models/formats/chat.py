@@ -121,6 +121,8 @@ class ChatReader(WireReader):
                 self.whole = True
                 if self._reason in ("", "stop", "tool_calls"):  # A cut or a refusal stands.
                     self._reason = str(reason)
+        if usage:
+            self._covered = self._characters
 
     def _other_fields(self, delta: Json) -> None:
         thought = ""

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -62,6 +61,8 @@ class WireReader(ABC):
         self._refusal: list[str] = []
         self._surrogate = ""
         self._characters = self._bytes = 0
+        self._covered = 0
+        """How many of the characters had come when the provider last sent its count."""
 
     @abstractmethod
     def _event(self, event: Json) -> None: ...
@@ -131,10 +132,13 @@ class WireReader(ABC):
         with suppress(Fault, AttributeError, LookupError, TypeError, ValueError):
             self._pause()  # which gathers what is still open
             calls, usage, _ = self._result()
-            if usage and not self.whole:  # a count that comes first covers only the prompt
-                usage = replace(usage, output_tokens=0)
             return Completion(tuple(calls), usage=usage)
         return Completion()
+
+    @property
+    def count_is_behind(self) -> bool:
+        """Whether more of the reply has come since the provider last counted it."""
+        return not self.whole and self._characters > self._covered
 
     def _done(self) -> None:
         self.ended = True

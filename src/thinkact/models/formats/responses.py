@@ -71,6 +71,7 @@ class ResponsesReader(WireReader):
 
     def _end(self, response: Json, status: str) -> None:
         status = status if status in ("failed", "incomplete") else response.get("status", "")
+        self._usage, self._covered = response.get("usage"), self._characters
         if response.get("error") or status in ("failed", "cancelled"):
             raise classify(self._provider, response.get("error") or f"the response {status}")
         output = response.get("output") or []
@@ -82,7 +83,6 @@ class ResponsesReader(WireReader):
         if status == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
             self._reason = reason if reason == "content_filter" else "length"
-        self._usage = response.get("usage")
         spent = self._max_tokens and tokens(self._usage, "output_tokens") >= self._max_tokens
         if spent and not self._provider.hosted:  # llama.cpp calls a cut reply "completed".
             self._reason = "length"
