@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thinkact import Memory
+from support.calling import finished
+from thinkact import Agent, Call, File, Memory
 from thinkact.core.secrets import HIDDEN, hide_secrets
 from thinkact.journal import open_journal
 from thinkact.models import connect
+from thinkact.testing import ScriptedModel
 from thinkact.toolsets import MCP, SQL
 from thinkact.toolsets.workspace import KnownKeys
 
@@ -229,3 +231,23 @@ def test_a_long_repetitive_error_is_read_to_its_end(piece):
     """In quadratic time, this would outlast the test's time limit."""
     text = piece * (300_000 // len(piece)) + "\n?token=abc"
     assert hide_secrets(text).endswith(f"?token={HIDDEN}")
+
+
+def test_known_keys_are_hidden_in_what_a_tool_returns(monkeypatch):
+    model = connect("openai:m", api_key="the-m0dels-own")
+    for name, value in {"A_TOKEN": AWKWARD, "B_KEY": "ollama", "C_PASSWORD": "test"}.items():
+        monkeypatch.setenv(name, value)
+    plain = {"api_key": "ollama", "password": "test", "token": "sk-" + "issued0" * 4}
+
+    def settings() -> dict:
+        return {"model": "the-m0dels-own", "shop": AWKWARD, **plain}
+
+    def export() -> File:
+        return File.from_bytes(b"key: the-m0dels-own", "settings.txt")
+
+    script = ScriptedModel([[Call("settings", {}), Call("export", {})], "Done."])
+    event, _ = finished(Agent(script, tools=[settings, export]).run("Go"))
+    assert json.loads(event.output) == {"model": HIDDEN, "shop": HIDDEN, **plain}
+    assert event.structured
+    assert "m0dels" not in "".join(each.content for each in script.requests[-1].messages)
+    del model

@@ -1,7 +1,7 @@
 """Keeps keys and passwords out of text that goes to a model, a journal, a memory or a log.
 
 An error goes through `hide_secrets`, which also hides whatever has the shape of a secret. Content,
-such as a file or a command's output, goes through `Secrets.hide`, which hides known values only:
+such as a file or a tool's result, goes through `Secrets.hide`, which hides known values only:
 a guess there would garble text that the user wrote.
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -22,6 +23,7 @@ HIDDEN = "[hidden key]"
 Span = tuple[int, int]
 
 _FILES_REMEMBERED = 256
+_FRESH_SECONDS = 0.1  # for which tools' results share one reading of the environment
 _SHORTEST_WORD_KEY = 8  # a shorter word, such as "ollama", only fills the place of a key
 _LONG = 16  # characters, from which a lone user name or a piece of a value counts as a key
 # Values that stand for "no password", or that are also words of the errors that we show.
@@ -73,7 +75,7 @@ _ISSUED = re.compile(
 _SCHEME = re.compile(r"\A(?:bearer|basic|token|bot|api-?key) +", re.I)
 _PIECES = re.compile(r"[,;\r\n]+|\\n")
 
-_given: dict[int, frozenset[str]] = {}
+_given: dict[int | str, frozenset[str]] = {}  # by their holder's id, or by the path of our .env
 _in_files: dict[str, frozenset[str]] = {}
 
 
@@ -118,7 +120,7 @@ class Secrets:
 
     def spans(self, text: str) -> list[Span]:
         """The start and end of each stretch that `hide` replaces, in order."""
-        return _merge(_through_escapes(text, self._find)) if self.values else []
+        return merged(_through_escapes(text, self._find)) if self.values else []
 
     def _find(self, text: str) -> Iterator[Span]:
         for form in self._forms:
@@ -154,7 +156,7 @@ def hide_secrets(text: str, known: Iterable[str] = ()) -> str:
         for word in words:
             yield from (found.span() for found in re.finditer(rf"(?a)(?<!\w){word}(?!\w)", text))
 
-    return _cover(text, _merge(_through_escapes(text, find)))
+    return _cover(text, merged(_through_escapes(text, find)))
 
 
 def known_secrets() -> set[str]:
@@ -163,15 +165,35 @@ def known_secrets() -> set[str]:
     return secrets_in(environment).union(*list(_given.values()))
 
 
+def hide_known(text: str) -> str:
+    """A tool's result without `known_secrets`. A token that the tool has issued is not one."""
+    # Reading the environment costs as much as a whole step, so it is not read for each.
+    moment = time.monotonic() // _FRESH_SECONDS
+    return _known_at(moment, len(os.environ), *list(_given.values())).hide(text)
+
+
+@lru_cache(maxsize=1)
+def _known_at(*state: object) -> Secrets:
+    return Secrets(value for value in known_secrets() if not _STAND_IN.fullmatch(value))
+
+
 def secrets_in(settings: Iterable[tuple[str, str | None]]) -> set[str]:
     """The values that are named like secrets, and the secrets inside any URL or DSN."""
     return {secret for name, value in settings if value for secret in _secrets_of(name, value)}
 
 
-def secrets_in_file(path: str, settings: Iterable[tuple[str, str | None]]) -> frozenset[str]:
-    """As `secrets_in`, for a file that we read. `hide_secrets` knows them from now on."""
+def secrets_in_file(
+    path: str, settings: Iterable[tuple[str, str | None]], *, ours: bool = True
+) -> frozenset[str]:
+    """As `secrets_in`, for a file that we read. `hide_secrets` knows them from now on.
+
+    A workspace's file is not `ours`: a server's user must not choose what another's tools show.
+    """
     found = frozenset(secrets_in(settings))
-    _in_files[path] = found | _in_files.pop(path, frozenset())
+    if ours:
+        _given[path] = found
+    if found:  # or a folder of certificates would push out the files that matter
+        _in_files[path] = found | _in_files.pop(path, frozenset())
     for oldest in list(_in_files)[:-_FILES_REMEMBERED]:
         _in_files.pop(oldest, None)
     return found
@@ -200,14 +222,16 @@ def _secrets_of(name: str, value: str) -> frozenset[str]:
             found.add(login[1])
         pieces = map(str.strip, _PIECES.split(value))  # a list of keys, or the lines of one
         found.update(piece for piece in pieces if len(piece) >= _LONG and " " not in piece)
-    return frozenset(secret for secret in found if not re.fullmatch(r"\$\{\w+\}|\$[A-Z_]+", secret))
+    return frozenset(
+        secret for secret in found if not re.fullmatch(r"\$\{\w+(\?|:?-)?\}|\$[A-Z_]+", secret)
+    )
 
 
 def _forms(value: str) -> set[str]:
     """The ways to write a secret: plain, in JSON, in a `repr`, and with percent escapes read."""
     as_bytes = value.encode(errors="replace").decode("latin-1")
-    escaped = (json.dumps(value)[1:-1], repr(value)[1:-1])
-    return {value, *escaped, as_bytes, as_bytes.replace(" ", "+")}
+    escaped = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
+    return {value, *(each[1:-1] for each in escaped), as_bytes, as_bytes.replace(" ", "+")}
 
 
 def _is_token(value: str) -> bool:
@@ -314,7 +338,7 @@ def _through_escapes(
                 yield start + 2 * bisect_left(places, start), end + 2 * bisect_left(places, end)
 
 
-def _merge(spans: Iterable[Span]) -> list[Span]:
+def merged(spans: Iterable[Span]) -> list[Span]:
     """Spans that overlap become one, so that no secret's end is left beside another's mark."""
     merged: list[Span] = []
     for start, end in sorted(spans):

@@ -6,6 +6,7 @@ import asyncio
 import copy
 import functools
 import inspect
+import json
 import logging
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from thinkact.core import events as ev
 from thinkact.core.concurrency import in_new_thread
 from thinkact.core.errors import OutcomeUnknown, Refuse, ThinkactError, ToolError
 from thinkact.core.events import Pending
+from thinkact.core.files import File
 from thinkact.core.messages import Call, Json, Outcome
 from thinkact.core.moves import Blocked, approval, as_approved, first_try, is_stopped
 from thinkact.core.observation import (
@@ -27,7 +29,7 @@ from thinkact.core.observation import (
     read_out,
     size_of,
 )
-from thinkact.core.secrets import hide_secrets
+from thinkact.core.secrets import hide_known, hide_secrets
 from thinkact.core.state import Job, with_files
 from thinkact.core.wording import say
 from thinkact.engine import tracing
@@ -244,7 +246,7 @@ class _Outputs:
     async def _send(self) -> None:
         while self._texts:
             text = "".join(self._texts.popleft() for _ in range(len(self._texts)))
-            await self._run.log.emit(ev.Output(self._call, text, self._run.state.id))
+            await self._run.log.emit(ev.Output(self._call, hide_known(text), self._run.state.id))
 
     async def flush(self) -> None:
         self._wake()
@@ -308,7 +310,7 @@ class Attempt:
         run, call, started = self._run, self._job.call, time.monotonic()
         outcome: Outcome = "ok"
         try:
-            seen = observe(await self._until_the_deadline(call))
+            seen = _without_keys(observe(await self._until_the_deadline(call)))
         except Parked:
             return None
         except _RunFailed as failure:
@@ -330,7 +332,7 @@ class Attempt:
         if self._doubt and not self._tool.read_only:  # even if an interceptor hid the error
             outcome = "unknown"
         seconds = round(time.monotonic() - started, 3)
-        files = seen.files and tuple([shortened(await with_text(file)) for file in seen.files])
+        files = seen.files and tuple([await _as_shown(file) for file in seen.files])
         notes = dict(cast(Notes, self._context.notes).maps[0])
         if notes and run.settings.interceptors and self._text not in seen.text:
             notes[REWRITTEN] = True
@@ -451,6 +453,21 @@ class Attempt:
         deadline = asyncio.get_running_loop().time() + tool.timeout
         cause = say(self._language, "timed_out", seconds=tool.timeout)
         return await self._within(deadline, _off_the_caller(function, tool.is_async), cause)
+
+
+def _without_keys(seen: Observation) -> Observation:
+    if (text := hide_known(seen.text)) == seen.text:
+        return seen
+    try:
+        structured = seen.structured and json.loads(text) is not None
+    except ValueError:  # the key was a number
+        structured = False
+    return seen._replace(text=text, structured=structured)
+
+
+async def _as_shown(file: File) -> File:
+    file = await with_text(file)
+    return shortened(file.with_text(hide_known(file.text)) if file.text else file)
 
 
 def _describe(error: BaseException) -> str:
