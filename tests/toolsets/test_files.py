@@ -384,3 +384,54 @@ def test_the_workspaces_of_a_servers_users_are_out_of_reach(files, root):
             call(".thinkact-users/ann/a.txt")
     assert files.list_files() == "No files."
     assert files.search_files("needle").startswith("No line matches")
+
+
+BODY = "\n".join(["MadeUp+/" * 8, "NotAKey0" * 8, "LastLine=="])
+PRIVATE = f"-----BEGIN RSA PRIVATE KEY-----\n{BODY}\n-----END RSA PRIVATE KEY-----\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "secret"),
+    [
+        ("id_ed25519", PRIVATE.replace("RSA", "OPENSSH"), "NotAKey0" * 8),
+        ("tls.pem", PRIVATE.replace("\n", "\r\n"), "NotAKey0" * 8),
+        ("a.ppk", f"Private-Lines: 3\n{BODY}\nPrivate-MAC: 00", "NotAKey0" * 8),
+        ("master.key", "0f" * 16, "0f" * 16),
+        (".netrc", f"machine h\n  login ann password {KEY}\n", KEY),
+        (".git-credentials", f"https://ann:{KEY}@h\n", KEY),
+        (".pgpass", f"h:5432:*:ann:{KEY}\n", KEY),
+        (".pypirc", f"[pypi]\nusername = __token__\npassword: {KEY}\n", KEY),
+        (".npmrc", f"save-exact=true\n//h:8080/npm/:_authToken={KEY}\n", KEY),
+        (".yarnrc.yml", f'npmScopes:\n  a:\n    npmAuthToken: "{KEY}"\n', KEY),
+        ("credentials", f"[default]\naws_secret_access_key = {KEY}\n", KEY),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_file_of_logins_or_a_private_key_is_a_key_file(files, root, name, text, secret):
+    (root / name).write_bytes(text.encode())
+    (root / "copy").write_text(secret)
+    with pytest.raises(ToolError, match="off limits"):
+        files.read_file(name)
+    assert files.read_file("copy") == "[hidden key]"
+
+
+def test_such_a_file_with_no_key_in_it_is_ordinary(files, root):
+    for name, text in {
+        ".npmrc": "always-auth=true\n# token: see the wiki\n//h/:_authToken=${NPM_TOKEN}",
+        ".pypirc": "[pypi]\nrepository = https://h:8080/\nusername = __token__",
+        "ca.pem": PRIVATE.replace("RSA PRIVATE KEY", "CERTIFICATE").strip(),
+        "id_rsa.pub": f"ssh-rsa {'MadeUp+/' * 8} ann@h",
+        "pem.py": 'START = "-----BEGIN PRIVATE KEY-----"\nEND = "-----END PRIVATE KEY-----"',
+    }.items():
+        (root / name).write_text(text)
+        assert files.read_file(name) == text
+
+
+@pytest.mark.parametrize("end", ["\n", "\\n", '\\n"\n    "'])
+def test_a_private_key_in_any_other_file_is_hidden_and_kept(files, root, end):
+    text = "port: 1\n" + PRIVATE.replace("\n", end)
+    (root / "app.yml").write_text(text)
+    shown = files.read_file("app.yml")
+    assert f"-----{end}[hidden key]{end}-----END" in shown
+    files.write_file("app.yml", shown.replace("port: 1", "port: 2"))
+    assert (root / "app.yml").read_text().strip() == text.replace("port: 1", "port: 2").strip()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -56,6 +57,20 @@ async def test_a_key_file_at_any_depth_is_hidden_or_needs_approval(make, root, k
         assert "node_modules/a/.venv/b/prod.env" in shell.sandbox.gaps[0]
     (deep / "prod.env").unlink()
     assert not await waits(shell)
+
+
+@confined
+async def test_a_file_is_a_key_file_for_as_long_as_it_holds_a_key(make, root, kind):
+    shell, packaged = make(), root / "node_modules/a/test.pem"
+    packaged.parent.mkdir(parents=True)
+    packaged.write_text(f"-----BEGIN PRIVATE KEY-----\n{'MadeUp+/' * 8}")
+    (root / ".npmrc").write_text("save-exact=true")
+    assert not shell.sandbox.needs_approval
+    (root / ".npmrc").write_text(f"//h/:_authToken={KEY}")
+    packaged.rename(root / "tls.key")
+    assert shell.sandbox.needs_approval == (kind == "landlock")
+    if kind == "bubblewrap":
+        assert not re.search("authToken|BEGIN", await attempt(shell, "cat .npmrc tls.key"))
 
 
 @bubblewrap

@@ -19,8 +19,23 @@ from pathlib import Path
 
 from thinkact.core.decoding import decode
 from thinkact.core.errors import ToolError, UsageError
-from thinkact.core.secrets import Secrets, known_secrets, secrets_in_file, secrets_read_under
+from thinkact.core.secrets import (
+    Secrets,
+    Span,
+    known_secrets,
+    merged,
+    secrets_in_file,
+    secrets_read_under,
+)
 from thinkact.storage.sqlite import is_live, live_files
+from thinkact.toolsets.key_files import (
+    LARGEST_KEY_FILE,
+    holds_keys,
+    is_env_file,
+    may_hold_keys,
+    private_keys_in,
+    settings_in,
+)
 from thinkact.toolsets.support import USERS_FOLDER, walk
 
 _BULKY = re.compile(r"\.(git|hg|svn|venv|tox|gradle|\w+_cache)|node_modules|__pycache__")
@@ -32,13 +47,6 @@ _NO_LINK = getattr(os, "O_NOFOLLOW", 0)
 READ_FLAGS = os.O_RDONLY | _NO_LINK | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
-_KEY_FILE = re.compile(r"\.envrc|.*\.env|\.env\.(?!(.*\.)?(example|sample|template)$).*", re.I)
-# A NAME=value line, even if commented out. A quoted value may have spaces, or span several lines.
-_SETTING = re.compile(
-    r"""^[#\t ]*+(?:export +)?([\w.-]++)[\t ]*+=[\t ]*+"""
-    r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|["']?([^\n]*))""",
-    re.M,
-)
 _LARGEST_SETTINGS_FILE = 1 << 20
 
 
@@ -81,7 +89,7 @@ class Workspace:
     def is_private(self, path: Path) -> bool:
         """Whether the path may hold keys, or another user's files."""
         return (
-            (is_key_file(path.name) and not os.path.isdir(path))
+            is_key_file(path)
             or (path.parent.name.lower(), path.name.lower()) == (".git", "config")
             or self.is_home_setting(path)
             or self.is_another_users(path)
@@ -254,8 +262,16 @@ class Workspace:
             raise ToolError(f"{self.show(path)}: {error.strerror}.") from None
 
 
-def is_key_file(name: str) -> bool:
-    return _KEY_FILE.fullmatch(name) is not None
+def is_key_file(path: Path) -> bool:
+    if is_env_file(path.name):
+        return not os.path.isdir(path)
+    return may_hold_keys(path.name) and holds_keys(path.name, _key_text(path) or "")
+
+
+def _key_text(path: Path) -> str | None:
+    """Only the start of a file that is named like a key, as a slide show's .key can be huge."""
+    whole = is_env_file(path.name) or path.name == "config"
+    return read_settings(path, _LARGEST_SETTINGS_FILE if whole else LARGEST_KEY_FILE)
 
 
 class KnownKeys(Secrets):
@@ -272,6 +288,10 @@ class KnownKeys(Secrets):
         for path in paths:
             self.look_above(path)
 
+    def spans(self, text: str) -> list[Span]:
+        """A private key is hidden too, in a file of any name, as nothing else looks like one."""
+        return merged([*super().spans(text), *private_keys_in(text)])
+
     def look_above(self, path: Path) -> None:
         """Add the keys of the folders that hold `path`."""
         for folder in path.parents:
@@ -282,7 +302,7 @@ class KnownKeys(Secrets):
                 super().__init__(self.values | more)
 
 
-def read_settings(path: Path) -> str | None:
+def read_settings(path: Path, limit: int = _LARGEST_SETTINGS_FILE) -> str | None:
     """The text of a settings file anywhere on the machine, or None if it cannot be read.
 
     A link to a live journal or memory is not opened, as that would drop SQLite's locks.
@@ -290,7 +310,7 @@ def read_settings(path: Path) -> str | None:
     with suppress(OSError):
         if path.is_file() and not is_live(path):
             with path.open("rb") as file:
-                return decode(file.read(_LARGEST_SETTINGS_FILE)).text
+                return decode(file.read(limit)).text
     return None
 
 
@@ -299,14 +319,8 @@ def _keys_in(folder: Path) -> set[str]:
     keys: set[str] = set()
     names = []
     with suppress(OSError):
-        names = list(filter(is_key_file, os.listdir(folder)))
+        names = list(filter(may_hold_keys, os.listdir(folder)))
     for path in (folder / name for name in (*names, ".git/config")):
-        if (text := read_settings(path)) is not None:
-            keys |= secrets_in_file(str(path), _settings(text))
+        if (text := _key_text(path)) is not None:
+            keys |= secrets_in_file(str(path), settings_in(path.name, text), ours=False)
     return keys
-
-
-def _settings(text: str) -> Iterator[tuple[str, str]]:
-    for name, double, single, bare in _SETTING.findall(re.sub(r"\r\n?", "\n", text)):
-        yield name, double or single or re.split(r"\s#", bare)[0]
-        yield name, double.replace('\\"', '"').replace("\\\\", "\\")

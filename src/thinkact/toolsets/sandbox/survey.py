@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from thinkact.core.errors import ToolError
+from thinkact.toolsets.key_files import is_env_file, may_hold_keys
 from thinkact.toolsets.workspace import Workspace, is_key_file
 
 MAX_FOLDERS = 200_000
 _SETTLED = 2_000_000_000  # nanoseconds; some file systems' clocks tick this slowly
 _HISTORY = re.compile(r"/(objects|refs|packed-refs|reftable)(?=/|$)")
+_PACKAGES = re.compile(r"/(node_modules|site-packages|lib/python3[.\d]*)(/|$)")
 _GIT_REF = re.compile(rb"[0-9a-f]{40}|ref: refs/")
 
 
@@ -32,6 +34,8 @@ class Findings:
     """Git's own folders: `.git`, bare repositories, and those of submodules."""
     pointers: list[Path] = field(default_factory=list)
     """The `.git` files of submodules and worktrees, which say where the repository is."""
+    git_places: list[Path] = field(default_factory=list)
+    """Every folder that git would take settings from, and every `.git` that is not a folder."""
     history_links: list[Path] = field(default_factory=list)
     """Symbolic links among a repository's objects or refs. What they lead to is not copied."""
     incomplete: str | None = None
@@ -46,6 +50,7 @@ class _Listing(NamedTuple):
     has_head: bool
     is_repository: bool
     has_pointer: bool
+    git_places: list[str]
 
 
 class Survey:
@@ -79,7 +84,10 @@ class Survey:
             if status.st_ctime_ns < settled:
                 known[folder] = stamp, listing
             folders += listing.folders
-            named.update(Path(os.path.realpath(f"{folder}/{name}")) for name in listing.key_names)
+            for path in (Path(folder, name) for name in listing.key_names):
+                if is_key_file(path):
+                    named.add(Path(os.path.realpath(path)))
+            found.git_places += map(Path, listing.git_places)
             if listing.has_head:
                 heads.add(folder)
             found.history_links += [
@@ -101,13 +109,18 @@ class Survey:
         if folder == str(self._workspace.home):  # its settings are hidden whole, or need approval
             entries = {name: entry for name, entry in entries.items() if name[0] != "."}
         inner = {name for name, entry in entries.items() if entry.is_dir(follow_symlinks=False)}
+        # The private keys that come with a package are its published test data.
+        is_packaged = _PACKAGES.search(folder, len(str(self._workspace.root)))
+        is_named = is_env_file if is_packaged else may_hold_keys
+        is_git = "HEAD" in entries and ("commondir" in entries or {"objects", "refs"} <= {*entries})
         return _Listing(
             [entries[name].path for name in inner if entries[name].path not in self._skipped],
-            [name for name in entries if name not in inner and is_key_file(name)],
+            [name for name in entries if name not in inner and is_named(name)],
             [e.path for e in entries.values() if e.is_symlink() and _HISTORY.search(e.path)],
             "HEAD" in entries,
             "HEAD" in entries and {"objects", "refs"} <= inner,
             ".git" in entries and entries[".git"].is_file(follow_symlinks=False),
+            [folder] * is_git + [f"{folder}/.git"] * (".git" in entries and ".git" not in inner),
         )
 
     def _holds_keys(self, path: Path, found: Findings) -> bool:

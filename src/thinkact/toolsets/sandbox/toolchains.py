@@ -188,7 +188,7 @@ def _editable_sources() -> list[Path]:
             with suppress(OSError):
                 named.update(os.fsdecode(file.read_bytes()).splitlines())
     folders = [Path(path) for path in sys.path if path in named and Path(path).name == "src"]
-    return [path for path in folders if not any(is_key_file(p.name) for p in path.glob("*"))]
+    return [path for path in folders if not any(map(is_key_file, path.glob("*")))]
 
 
 def _sites() -> list[str]:

@@ -8,8 +8,10 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import pairwise
+from pathlib import Path
 
 from thinkact.core.decoding import decode
+from thinkact.toolsets.key_files import LARGEST_KEY_FILE, holds_keys, may_hold_keys
 from thinkact.toolsets.undo.scan import PACKAGES
 from thinkact.toolsets.undo.store import (
     UNLISTED,
@@ -49,8 +51,13 @@ def render(workspace: Workspace, store: UndoStore, changes: list[Change]) -> Ite
     installed = Counter({top: count for top, count in installed.items() if count > _MOST_PACKAGED})
     changes = [change for change in changes if _packages_of(change.path) not in installed]
     keys = KnownKeys(workspace.root, (workspace.root / change.path for change in changes))
-    private = [change for change in changes if workspace.is_private(workspace.root / change.path)]
-    key_files = {e.data for c in private for e in (c.before, c.after) if e and e.kind == "file"}
+    key_files = {
+        entry.data
+        for change in changes
+        for entry in (change.before, change.after)
+        if entry and entry.kind == "file"
+        if _is_private(workspace, store, workspace.root / change.path, entry.data)
+    }
     key_files = set(filter(store.size, key_files))  # by content, as a command may rename one
     unlisted = {change.path for change in changes if kind_of(change.after) == "uncopied folder"}
     holders = {parent for change in changes for parent in parents(change.path)}
@@ -70,6 +77,14 @@ def render(workspace: Workspace, store: UndoStore, changes: list[Change]) -> Ite
         yield keys.hide(f"--- {old}\n+++ {new}\n{body}")
     for top, count in installed.items():
         yield f"--- {_quoted(f'a/{top}/')}\n+++ {_quoted(f'b/{top}/')}\n[{count} paths changed]\n"
+
+
+def _is_private(workspace: Workspace, store: UndoStore, path: Path, digest: str) -> bool:
+    """Whether this version of a file may hold keys. The file itself may have lost them since."""
+    if workspace.is_private(path):
+        return True
+    start = next(store.parts(digest), b"")[:LARGEST_KEY_FILE] if may_hold_keys(path.name) else b""
+    return bool(start) and holds_keys(path.name, decode(start).text)
 
 
 def _packages_of(path: str) -> str | None:
