@@ -227,3 +227,63 @@ async def test_a_hidden_file_moved_to_a_committed_ones_place_stays_hidden(make, 
     shell = make()
     await shell.run_command("rm -r a; mv b a")
     assert KEY not in await attempt(shell, "cat a/.env")
+
+
+HOOK = "hook() { mkdir -p ${1%/*}; printf '#!/bin/sh\\ntouch ran\\n' > $1; chmod +x $1; }\n"
+COMMIT = "git commit -q --allow-empty -m mine"
+
+
+@pytest.mark.parametrize("kind", [pytest.param("bubblewrap", marks=pytest.mark.slow), "landlock"])
+async def test_no_hook_or_setting_of_a_command_runs_at_the_users_commit(make, root):
+    git(root, "git init -q a; git init -q b; echo '#!/bin/sh' > a/.git/hooks/pre-push")
+    config = (root / "a/.git/config").read_text()
+    result = await make().run_command(
+        HOOK + "hook a/.git/hooks/pre-commit; hook a/.git/hooks/pre-push; hook x/pre-commit;"
+        "git -C a config core.hooksPath ../x; rm -r b/.git/hooks; ln -s ../../x b/.git/hooks;"
+        "git init -q c; git -C c config core.fsmonitor 'touch ran'; git -C c remote add o 'u\"rl'"
+    )
+    assert "a/.git/config, a/.git/hooks/pre-commit, a/.git/hooks/pre-push, b/.git/hooks" in result
+    git(root, f"for d in a b c; do (cd $d; {COMMIT}); done")
+    assert not list(root.rglob("ran"))
+    assert (root / "a/.git/config").read_text() == config
+    assert (root / "a/.git/hooks/pre-push").read_text() == "#!/bin/sh\n"
+    assert git(root, "git -C c remote get-url o") == 'u"rl\n'
+
+
+@pytest.mark.slow
+@confined
+async def test_git_is_not_pointed_at_another_folders_hooks(make, root):
+    await make().run_command(
+        HOOK + "git init -q; cp -r .git x; rm x/HEAD; hook x/hooks/pre-commit;"
+        "echo ../x > .git/commondir"
+    )
+    git(root, COMMIT)
+    assert not (root / "ran").exists()
+
+
+@pytest.mark.slow
+@landlock
+async def test_everyday_settings_and_the_users_own_hooks_stay(make, root):
+    git(root, HOOK + f"git init -q a; cd a; {COMMIT}; git config alias.s status; hook .git/hooks/x")
+    result = await make().run_command(
+        "cd a; git remote add o url; git config user.name Ann; git worktree add -q ../w; cd ..;"
+        "git clone -q a b; git -C b -c protocol.file.allow=always submodule add -q ../a lib"
+    )
+    assert "Commands cannot" not in result + await make().run_command("mv a moved")
+    assert git(root, "cd moved; git s -s; git remote; ls .git/hooks/x") == "o\n.git/hooks/x\n"
+
+
+@pytest.mark.slow
+@landlock
+async def test_a_hook_does_not_pass_for_the_users_in_a_command_that_overlaps(make, root):
+    git(root, "git init -q")
+    wait = "until [ -e {} ]; do sleep 0.02; done".format
+    first = asyncio.create_task(
+        make().run_command(f"{HOOK}hook .git/hooks/pre-commit; touch a; {wait('b')}")
+    )
+    await until((root / "a").exists)
+    second = asyncio.create_task(make().run_command(f"touch b; {wait('c')}"))
+    await first
+    (root / "c").touch()
+    await second
+    assert not (root / ".git/hooks/pre-commit").exists()

@@ -175,18 +175,17 @@ class GitCopies:
     def any_record(self) -> bool:
         return any(self._folder.glob("*.json"))
 
+    def oldest_record(self) -> dict[str, Any] | None:
+        path = min(self._folder.glob("*.json"), key=os.path.getmtime, default=None)
+        return _read_record(path) if path else None
+
     def abandoned_records(self) -> Iterator[tuple[Path, dict[str, Any]]]:
         """The records of killed processes, newest first so that a file's latest version wins."""
         for path in sorted(self._folder.glob("*.json"), key=os.path.getmtime, reverse=True):
             with path.open(encoding="utf-8") as file:
                 if not _lock(file, wait=False):
                     continue
-                try:
-                    content = json.load(file)
-                except ValueError as error:
-                    raise StorageError(f"{path} is damaged, and should be deleted") from error
-            check_version(f"The record {path}", content["version"], _VERSION)
-            yield path, content
+            yield path, _read_record(path)
 
     def _move_aside(self, place: Path) -> None:
         """Rename what is in the way to a name that git ignores."""
@@ -205,6 +204,15 @@ def biggest_objects(repositories: Collection[Path], least: int, most: int) -> li
         if stamp.size >= least and is_object(name)
     }
     return sorted(sizes, key=sizes.__getitem__, reverse=True)[:most]
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise StorageError(f"{path} is damaged, and should be deleted") from error
+    check_version(f"The record {path}", content["version"], _VERSION)
+    return content
 
 
 def _copy_name(path: str, stamp: Stamp) -> str:

@@ -22,6 +22,7 @@ from thinkact.toolsets.sandbox.git_copies import (
     stamps_in,
     unlock,
 )
+from thinkact.toolsets.sandbox.git_programs import ProgramCheck, programs_in
 from thinkact.toolsets.sandbox.survey import Findings
 from thinkact.toolsets.workspace import Workspace
 
@@ -89,6 +90,8 @@ class HistoryBefore:
 
     repositories: list[GitRepository]
     pointers: Stamps
+    programs: Stamps | None
+    """Git's hooks and settings. None in the record of a release that did not note them."""
     record: IO[str] | None = None
 
     def stored(self) -> dict[str, Any]:
@@ -96,7 +99,7 @@ class HistoryBefore:
             {"path": each.path, "files": each.files, "tips": each.tips and asdict(each.tips)}
             for each in self.repositories
         ]
-        return {"repositories": repositories, "pointers": self.pointers}
+        return {"repositories": repositories, "pointers": self.pointers, "programs": self.programs}
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> HistoryBefore:
@@ -109,7 +112,8 @@ class HistoryBefore:
             )
             for each in stored["repositories"]
         ]
-        return cls(repositories, stamps(stored["pointers"]))
+        programs = stored.get("programs")
+        return cls(repositories, stamps(stored["pointers"]), programs and stamps(programs))
 
 
 class GitHistory:
@@ -130,8 +134,9 @@ class GitHistory:
 
         With `record`, a command may now run, and `check` must follow it.
         """
-        before, root = HistoryBefore([], {}), self._workspace.root
-        if not (found.repositories or found.pointers):
+        root = self._workspace.root
+        before = HistoryBefore([], {}, programs_in(found, root))
+        if not (found.repositories or found.pointers or record):  # a command may make one
             return before
         with self._copies.locked():
             for pointer in found.pointers:
@@ -147,6 +152,9 @@ class GitHistory:
                 files.pop(str(path.relative_to(root)), None)
             self._copies.copy(files)
             if record:
+                # A command that is still running may have left a hook, which is not the user's.
+                if running := self._copies.oldest_record():
+                    before.programs = HistoryBefore.read(running).programs
                 before.record = self._copies.write_record(before.stored())
         return before
 
@@ -191,7 +199,21 @@ class GitHistory:
                 if os.listdir(place.parent) and not os.path.lexists(place):
                     self._copies.put_back(path, stamp, place)
                     notes.append(f"Commands cannot delete git history, so {path} was put back.")
-        return notes
+        return self._take_back_programs(before) + notes
+
+    def _take_back_programs(self, before: HistoryBefore) -> list[str]:
+        def git(script: str, text: str) -> str | None:
+            return self._run_script(script, [], text, False)
+
+        if before.programs is None:
+            return []
+        check = ProgramCheck(self._workspace, self._copies, git, before.programs, self._survey())
+        names = _some([self._workspace.show(path) for path in check.run()])
+        note = (
+            "Commands cannot change git's hooks, or settings that could start a program, so "
+            f"changes to {names} were taken back. Only the user can make them."
+        )
+        return [note] if names else []
 
     def _place_of(self, repository: GitRepository) -> Path:
         """Where the repository is now. A nested one moves when a folder above it is renamed."""

@@ -45,11 +45,10 @@ class Landlock(Sandbox):
 
     def _lesser_gaps(self) -> dict[str, bool]:
         return {
-            "commands can change the workspace's git hooks": True,
-            "they can change the Python that runs thinkact, which lies in the workspace": bool(
+            "commands can change the Python that runs thinkact, which lies in the workspace": bool(
                 self._workspace.own_python
             ),
-            "they can list processes, and change modes and times of outside files": True,
+            "commands can list processes, and change modes and times of outside files": True,
             "on this kernel they can empty outside files that they can read": self._version < 3,
             "on this kernel they can signal your other processes": self._version < 6,
         }
