@@ -558,3 +558,25 @@ def test_format_1_opens_and_a_later_one_is_refused(root):
         connection.execute("PRAGMA user_version = 2")
     with pytest.raises(StorageError, match="Upgrade thinkact"):
         Files(root).redo()
+
+
+def test_a_diff_does_not_show_a_key_file_that_is_gone(root):
+    fill(root, {"a/.npmrc": "_authToken=made-up-0123"})
+    turn(root, "rm -r a")
+    assert "[May hold keys" in Files(root).diff()
+
+
+@pytest.mark.parametrize("how", ["delete", "prune", "erase"])
+def test_deleting_a_thread_removes_its_copies_and_no_others(root, tmp_path, how):
+    fill(root, {"b": "first"})
+    steps = write("a", "draft of Ann"), Call("edit_file", {"path": "b", "old": "first", "new": "2"})
+    with agent_for(root, *steps, journal=str(tmp_path / "j.db")) as agent:
+        agent.run("Go.", thread="t", user="ann")
+        (root / "a").unlink()
+        edit = Call("edit_file", {"path": "b", "old": "2", "new": "3"})
+        turn(root, edit, thread="t", journal=str(tmp_path / "namesake.db"))
+        getattr(agent.threads, how)({"delete": "t", "prune": time.time() + 1, "erase": "ann"}[how])
+    assert b"draft of Ann" not in next(undo_folder().glob("*/copies.db")).read_bytes()
+    assert Files(root).undo().restored == ["b"]
+    assert Files(root).undo() is None
+    assert (root / "b").read_text() == "2"

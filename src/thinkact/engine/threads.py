@@ -11,9 +11,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import date, datetime, timedelta
 from functools import partial
+from pathlib import Path
 
 from thinkact.core import codec
-from thinkact.core.errors import ThreadBusy, UsageError
+from thinkact.core.errors import StorageError, ThreadBusy, UsageError
 from thinkact.core.events import Failed, Labelled, Pending, StoredEvent
 from thinkact.core.journal import PAST_THE_END, Head, head_in, heads_until, wipe_deleted
 from thinkact.core.messages import new_id
@@ -23,6 +24,8 @@ from thinkact.engine.inbox import Inboxes, in_turn
 from thinkact.engine.log import CLAIM_SECONDS, ThreadStore, head_of
 from thinkact.journal.deleting import delete_thread, erase_entries, has_notices, has_reminder
 from thinkact.journal.files import drop_orphans
+
+_Copies = dict[str, list[Path]]  # the workspaces in which undo has copies, by thread
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,9 +227,18 @@ class Threads:
     def delete(self, thread_id: str) -> bool:
         """Remove a thread, and return whether there was one. A running one raises `ThreadBusy`."""
         with self._claimed(thread_id) as token:
-            return self._delete(thread_id, token)
+            return self._delete(thread_id, token, _undo_copies())
 
-    def _delete(self, thread_id: str, token: str) -> bool:
+    def _delete(self, thread_id: str, token: str, copies: _Copies) -> bool:
+        if thread_id in copies:  # first, so that no crash leaves them behind
+            from thinkact.toolsets.undo.forgetting import forget
+
+            try:
+                thread = self.store.open(thread_id)
+            except StorageError:  # it is damaged, so its copies cannot be told from a namesake's
+                thread = None
+            if thread:
+                forget(thread_id, thread.began or 0, copies[thread_id])
         return delete_thread(self._journal, thread_id, token, stored=self.store.user_configured)
 
     def prune(
@@ -237,7 +249,7 @@ class Threads:
         One stays if it waits, has work to do, is with a person, or has a reminder or a notice to
         send. With `agent`, so does one that is not that agent's.
         """
-        pruned = []
+        pruned, copies = [], _undo_copies()
         for info in self.list(before=before):
             if (
                 agent not in (None, info.agent)
@@ -250,7 +262,7 @@ class Threads:
             with suppress(ThreadBusy), self._claimed(info.id) as token:
                 if has_notices(self._journal, info.id):
                     continue
-                if self.info(info.id) == info and (dry_run or self._delete(info.id, token)):
+                if self.info(info.id) == info and (dry_run or self._delete(info.id, token, copies)):
                     pruned.append(info)
         if not dry_run:  # a newer file's thread may be about to be saved
             drop_orphans(self._journal, min(_seconds(before), time.time() - 3600))
@@ -264,12 +276,12 @@ class Threads:
         Returns how many threads there were. `Agent.erase` removes their memory too.
         """
         check_name(user, "user")
-        infos = self.list(user=user)
+        infos, copies = self.list(user=user), _undo_copies()
         for info in infos:
             with self._claimed(info.id, force=True) as token:
                 if running := self.store.holder(info.id):
                     running.lose()
-                self._delete(info.id, token)
+                self._delete(info.id, token, copies)
         erase_entries(self._journal, user)
         wipe_deleted(self._journal)
         return len(infos)
@@ -328,3 +340,9 @@ class Threads:
             yield token
         finally:
             self._journal.release(thread_id, token)
+
+
+def _undo_copies() -> _Copies:
+    from thinkact.toolsets.undo.forgetting import workspaces_by_thread  # few runs delete
+
+    return workspaces_by_thread()

@@ -288,6 +288,20 @@ class UndoStore:
             self._drop_record(records.pop().id)
             self._drop_unused_copies()
 
+    def forget(self, thread: str, began: float) -> None:
+        """Drop a thread's records, and the copies that no other thread's undo needs."""
+        self._run("PRAGMA secure_delete = ON")
+        self._run("DELETE FROM calls WHERE (thread, began) = (?, ?)", (thread, began))
+        own = [record.id for record in self.records() if record.turn[:2] == (thread, began)]
+        # The files as last seen are copies too. But a running call would seem to have made them.
+        is_idle = not self.calls()
+        for record in own:
+            for change in self.changes(record) if is_idle else ():
+                if kind_of(change.after) == "file":
+                    self.see(change.path, None, "")
+            self._drop_record(record)
+        self._drop_unused_copies()
+
     def _drop_record(self, record: int) -> None:
         self._run("DELETE FROM records WHERE id = ?", [record])
         self._run("DELETE FROM changes WHERE record = ?", [record])
