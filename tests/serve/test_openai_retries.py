@@ -113,7 +113,8 @@ def test_a_retry_joins_a_turn_that_runs_on_another_server(serve, shop, lossy, tm
     assert (shop.deliveries, network.counts) == ([1], ["0", "1"])
 
 
-def test_a_retry_joins_after_a_restart_and_many_other_turns(serve, shop, tmp_path):
+def test_a_retry_joins_after_a_restart_and_many_other_turns(serve, shop, tmp_path, monkeypatch):
+    monkeypatch.setattr("thinkact.serve.tickets.USUAL_PAUSE", 600)
     agent = clerk(shop, journal=tmp_path / "j.db")
     with running(create_app(agent)) as url, Client(url) as client:
         assert said(sdk_for(client), PAY).content == "Done 1."
@@ -258,9 +259,9 @@ def test_a_turn_that_the_client_has_moved_on_from_is_neither_joined_nor_run_agai
     for text in ("Yes", "No"):
         said(sdk, [user(text)], **named)
     timed_out = RETRY | {"x-stainless-read-timeout": "0.001"}
-    assert said(sdk, [user("Yes")], extra_headers=timed_out, **named).content == "Done 1."
     with pytest.raises(openai.ConflictError, match="send it again"):
         said(sdk.with_options(max_retries=0), [user("Yes")], extra_headers=RETRY, **named)
+    assert said(sdk, [user("Yes")], extra_headers=timed_out, **named).content == "Done 1."
     assert said(sdk, [user("Yes")], **named).content == "Done 3."
 
 

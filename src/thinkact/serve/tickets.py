@@ -2,7 +2,8 @@
 
 OpenAI's SDKs send no id with a request, only a count of the attempts before it. So a first attempt
 leaves a ticket in the journal, under the request's fingerprint, and a retry takes that ticket. Its
-key is then the message's request id, which a thread takes in only once.
+key is then the message's request id, which a thread takes in only once. The ticket stays open until
+a client has been given the answer, so a person who sends the request again takes it too.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from thinkact.core.errors import check_version
 from thinkact.core.journal import Journal
@@ -19,6 +21,8 @@ from thinkact.journal.entries import Entries
 FORMAT = 1
 LONGEST_PAUSE = 60.0
 """Seconds that an SDK may wait between attempts."""
+USUAL_PAUSE = 10.0
+"""Seconds within which an SDK tries again, unless it is told to wait."""
 LONGEST_ATTEMPT = 3600.0
 """Seconds that an attempt is taken to last at most, if the client names no timeout."""
 KEPT_SECONDS = 86_400.0
@@ -35,11 +39,22 @@ class RequestAttempt:
     """How many attempts came before this one, if the client counts them."""
     timeout: float | None
     arrived: float = field(default_factory=time.time)
+    anyones: bool = False
+    """Whether an equal request may be another person's."""
+    replaces: str | None = None
+    """The key of an open ticket that has proved not to be this request's."""
 
     def reaches(self, issued: float, attempts: int) -> bool:
         """Whether a ticket of that time may be as many attempts away from this one."""
         each = (self.timeout or LONGEST_ATTEMPT) + LONGEST_PAUSE
         return self.arrived - issued <= min(attempts * each, KEPT_SECONDS)
+
+    def may_have_lost(self, ticket: Json) -> bool:
+        """Whether it comes as a retry would whose answer was sent, and was lost on the way."""
+        attempts = (self.count or 0) - ticket["last"]
+        at_once = self.arrived - ticket["answered"] <= attempts * USUAL_PAUSE
+        timed_out = self.arrived - ticket["time"] >= (self.timeout or LONGEST_ATTEMPT)
+        return attempts > 0 and (at_once or timed_out) and not self.anyones
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +67,12 @@ class Ticket:
     """The conversation that another attempt has chosen."""
     overtaken: bool = False
     """Whether a later attempt got it earlier. So this one is late, or else a new request's."""
+    resent: bool = False
+    """Whether it is that of an earlier, equal request, whose answer no client has had."""
+    unclear: bool = False
+    """Whether its answer has been sent, and this retry is more likely a new request's."""
+    close: Callable[[], object] | None = None
+    """Notes that this attempt's client has the answer. It blocks."""
 
 
 class Tickets:
@@ -64,23 +85,46 @@ class Tickets:
     def take(self, attempt: RequestAttempt, user: str | None) -> Ticket:
         """The ticket of the request that this attempt repeats, or else a new one."""
         key, count = new_id(), attempt.count or 0
+        resent = unclear = False
 
         def issue(old: Json) -> Json:
+            nonlocal resent, unclear
             reached = "key" in old and attempt.reaches(old["time"], max(count, old["began"]))
+            began = {"time": time.time(), "began": count, "refused": 0}
+            new = {"key": key, "open": True, "answered": None, "last": None, "contested": False}
+            new["issued"] = began["time"]
+            if old.get("open") and attempt.arrived - old["time"] <= KEPT_SECONDS:
+                if attempt.replaces == old["key"]:
+                    return old | began | new | {"contested": attempt.anyones}
+                # Once two people may have sent it, even a retry could be either's.
+                resent = old["contested"] or not (count and reached)
+                return old | ({"contested": True} if attempt.anyones else began) if resent else old
             # Once each attempt before the ticket's own has been refused, a new request is asking.
-            spent = reached and count <= old["began"] <= old["refused"]
-            if reached and not spent and attempt.count is not None:
-                return old
-            began = 0 if spent else count
-            return old | {"key": key, "time": time.time(), "began": began, "refused": 0}
+            if reached and count <= old["began"] <= old["refused"]:
+                return old | began | new | {"began": 0}
+            # An SDK sends each count once, so one that has had its reply is a new request's too.
+            if not reached or attempt.count in (None, old.get("last")):
+                return old | began | new
+            if old.get("answered") and count >= old["began"]:
+                unclear = not attempt.may_have_lost(old)
+            return old | {"last": count} if unclear else old
 
         data = self._update(attempt.fingerprint, user, issue)
         self._tidy()
+        close = partial(self._close, attempt, user, data["key"])
         if data["key"] == key:
-            return Ticket(attempt.fingerprint, key)
-        place = data["places"].get(data["key"])
-        overtaken = count < data["began"] and data["time"] < attempt.arrived
-        return Ticket(attempt.fingerprint, data["key"], data["time"], place, overtaken)
+            return Ticket(attempt.fingerprint, key, close=close)
+        place, issued = data["places"].get(data["key"]), data.get("issued", data["time"])
+        overtaken = count < data["began"] and data["time"] < attempt.arrived and not resent
+        return Ticket(
+            attempt.fingerprint, data["key"], issued, place, overtaken, resent, unclear, close
+        )
+
+    def _close(self, attempt: RequestAttempt, user: str | None, key: str) -> None:
+        closed = {"open": False, "answered": time.time(), "last": attempt.count or 0}
+        self._update(
+            attempt.fingerprint, user, lambda old: old | closed if old.get("key") == key else old
+        )
 
     def settle(self, ticket: Ticket, user: str | None, name: str) -> str:
         """Choose the request's conversation. Returns the first that any attempt has chosen."""

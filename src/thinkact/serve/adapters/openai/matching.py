@@ -57,6 +57,21 @@ def mark_of(conversation: Conversation) -> str:
     return f"(conversation {conversation.id})"
 
 
+def named_by(messages: Sequence[Json]) -> str | None:
+    """`ClientHistory.named`, read from the last reply on, as a long history is slow to import."""
+    replies = (
+        at for at in reversed(range(len(messages))) if messages[at].get("role") == "assistant"
+    )
+    for message in messages[next(replies, len(messages)) :]:
+        call = _CALL_ID.fullmatch(str(message.get("tool_call_id")))
+        marks = (
+            _MARK.findall(str(message.get("content"))) if message.get("role") == "assistant" else []
+        )
+        if name := (call and call[2]) or next(iter(marks), None):
+            return name
+    return None
+
+
 @dataclass(frozen=True, slots=True)
 class ClientHistory:
     """A request's messages, and what the last ones say about which conversation they continue."""

@@ -27,8 +27,9 @@ from thinkact.serve.adapters.openai.matching import ClientHistory
 from thinkact.serve.adapters.openai.replies import ClientTurn, CompletionWriter
 from thinkact.serve.adapters.openai.shortcuts import RecentReplies, ReplyPlace
 from thinkact.serve.errors import Refusal, not_found
-from thinkact.serve.http.bodies import EventStream, Reply, read_body
+from thinkact.serve.http.bodies import EventStream, Reply, error_json, read_body
 from thinkact.serve.http.files import FileLinks
+from thinkact.serve.resending import UNCLEAR, AnswerReceipt, ticket_for
 from thinkact.serve.tickets import Ticket
 
 _OTHER_RESULTS = ("already_decided", "not_waiting")
@@ -53,27 +54,31 @@ class OpenAi:
             # Open WebUI shows its users all that a reply holds.
             is_chat_app = any(name.startswith("x-openwebui-user-") for name in request.headers)
             caller = caller.as_user(body.named_user(request.headers), inspects=not is_chat_app)
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
         if is_side_task(body, request.headers):
             text, usage = await caller.side_task(body.history())
             answer = CompletionWriter(caller, Outcome("answered", text, usage=usage))
-        else:
-            conversation, feed, missed = await self._turn(caller, body, request.headers)
-            # A client appends the content to the history's last message, if that is ours.
-            lead = "\n\n" if body.messages[-1].get("role") == "assistant" else ""
-            links = await FileLinks.of(request)
-            remember = partial(self._replies.add, caller.user, body.messages)
-            turn = ClientTurn(
-                conversation, feed, links, missed, lead, caller.is_one_person, remember
-            )
-            answer = CompletionWriter(caller, turn)
+            return EventStream(answer.chunks(with_usage)) if body.stream else await answer.whole()
+        try:
+            conversation, feed, missed, ticket = await self._turn(caller, body, request.headers)
+        except Refusal as refusal:
+            if refusal.code != UNCLEAR:
+                raise
+            # The SDKs retry a 409, but only a person can say what was meant.
+            return Reply({"error": error_json(refusal)}, 409, {"X-Should-Retry": "false"})
+        # A client appends the content to the history's last message, if that is ours.
+        lead = "\n\n" if body.messages[-1].get("role") == "assistant" else ""
+        links = await FileLinks.of(request)
+        remember = partial(self._replies.add, caller.user, body.messages)
+        turn = ClientTurn(conversation, feed, links, missed, lead, caller.is_one_person, remember)
+        answer, receipt = CompletionWriter(caller, turn), AnswerReceipt(ticket, feed)
         if body.stream:
-            with_usage = bool(body.stream_options and body.stream_options.include_usage)
-            return EventStream(answer.chunks(with_usage))
-        return await answer.whole()
+            return EventStream(receipt.frames(answer.chunks(with_usage)))
+        return await receipt.whole(request, answer.whole())
 
     async def _turn(
         self, caller: Caller, body: CompletionRequest, headers: Mapping[str, str]
-    ) -> tuple[Conversation, Feed, list[str]]:
+    ) -> tuple[Conversation, Feed, list[str], Ticket]:
         """Start or join the request's turn. Also gives what the client has missed."""
         sender = (caller.agent_name, caller.user)
         if key := headers.get("idempotency-key"):
@@ -82,16 +87,18 @@ class OpenAi:
                 Ticket(fingerprint_of(sender, key), key),
             )
             turn = await _status(caller, history) or await _send(caller, body, history, ticket, key)
-            return *turn, await _missed(caller, *turn, history)
-        ticket = await caller.ticket(attempt := body.attempt(headers, sender))
+            return *turn, await _missed(caller, *turn, history), ticket
+        attempt = body.attempt(headers, sender)
+        name = body.conversation_id or matching.named_by(body.messages)
+        ticket = await ticket_for(caller, attempt, name)
         place = None if ticket.issued else self._replies.take(caller.user, body.messages)
         if place and (went_on := await _go_on(caller, body, place, ticket)):
-            return went_on
+            return *went_on, ticket
         history = ClientHistory.of(body.history())
         turn = await _status(caller, history) or await _send_attempt(
             caller, body, history, ticket, attempt.timeout
         )
-        return *turn, await _missed(caller, *turn, history)
+        return *turn, await _missed(caller, *turn, history), ticket
 
 
 def _model(caller: Caller) -> Json:
@@ -226,6 +233,10 @@ async def _send_attempt(
         if (earlier := await caller.open(name, ticket.key)).exists and not earlier.running:
             raise await caller.unclear(ticket)
     conversation, feed = await _send(caller, body, history, ticket)
+    # Unlike an SDK's retry, a person's request overrules a cancel.
+    was_cancelled = ticket.resent and conversation.status == "cancelled"
+    if was_cancelled and not (await caller.open(conversation.id)).running:
+        feed = await (await _sender(caller, body, ticket.key))(conversation)
     # A client that went on before it could have timed out has probably had that answer.
     if ticket.issued and history.message and time.time() - ticket.issued < (timeout or 0):
         for at, event in await caller.since_last_message(conversation, None):

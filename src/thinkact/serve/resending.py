@@ -1,0 +1,120 @@
+"""A request that is sent again for want of an answer goes on in its first turn.
+
+A new conversation, or a fork, would know nothing of the calls that the turn has made.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from thinkact import ThinkactError
+from thinkact.core import events as ev
+from thinkact.serve.access import Caller, Conversation, Feed, Outcome
+from thinkact.serve.errors import Refusal
+from thinkact.serve.tickets import RequestAttempt, Ticket
+
+UNCLEAR = "unclear_repeat"
+
+
+async def ticket_for(caller: Caller, attempt: RequestAttempt, name: str | None) -> Ticket:
+    """The attempt's ticket. Refuses it if neither the earlier turn nor a new one would be safe.
+
+    Args:
+        name: The conversation that the request names.
+    """
+    attempt = replace(attempt, anyones=not (caller.is_one_person or name))
+    ticket = await caller.ticket(attempt)
+    if ticket.unclear:
+        problem = "An equal request has been answered, and this may be a retry of it. "
+        raise Refusal(409, UNCLEAR, problem + "To run it once more, send it again.")
+    if not ticket.resent:
+        return ticket
+    earlier = await caller.open(name or ticket.place, ticket.key)
+    if attempt.anyones:
+        is_safe = not (earlier.exists and await _may_act(caller, earlier))
+    elif later := await _later_turn(caller, earlier, ticket):
+        # A new turn in the same conversation sees the first, and a later answer has told of it.
+        is_safe = bool(name) or any(isinstance(event, ev.Answered) for event in later)
+    else:
+        return ticket
+    if not is_safe:
+        raise Refusal(
+            409,
+            UNCLEAR,
+            "An equal request has had no answer, and may have taken effect. Check that first. "
+            "To run this one as well, reword it or give it an Idempotency-Key header."
+            + " A request that names its `user` joins that user's earlier turn."
+            * attempt.anyones,
+        )
+    return await caller.ticket(replace(attempt, replaces=ticket.key))
+
+
+async def _may_act(caller: Caller, conversation: Conversation) -> bool:
+    """Whether its last turn has started a call that can change something, or may yet."""
+    if conversation.running or conversation.pending or not caller.inspects:
+        return True
+    turn = await caller.since_last_message(conversation, None)
+    return any(isinstance(event, ev.CallStarted) and not event.read_only for _, event in turn)
+
+
+async def _later_turn(caller: Caller, conversation: Conversation, ticket: Ticket) -> list[object]:
+    """The events of its last turn, if another request has begun that since the ticket's."""
+    match [event for _, event in await caller.since_last_message(conversation, None)]:
+        case [ev.UserMessage(steers=False) as message, *rest] if message.request_id != ticket.key:
+            return [message, *rest] if message.time > (ticket.issued or 0) else []
+    return []
+
+
+class AnswerReceipt:
+    """Closes a ticket when its turn has an answer and the client is still there.
+
+    That is just before the answer is written, as the client's next request may follow at once.
+    """
+
+    def __init__(self, ticket: Ticket | None, feed: Feed) -> None:
+        self._close = ticket.close if ticket else None
+        self._feed = feed
+
+    async def whole(self, request: Request, reply: Awaitable[Response]) -> Response:
+        leaving = asyncio.ensure_future(_until_gone(request))
+        try:
+            response = await reply
+            if not leaving.done():
+                await self._note()
+            return response
+        finally:
+            leaving.cancel()
+
+    async def frames(self, frames: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+        """For an `EventStream`, which stops reading these when the client leaves."""
+        async with aclosing(frames):
+            async for frame in frames:
+                await self._note()
+                yield frame
+
+    async def _note(self) -> None:
+        if (close := self._close) and _is_answer(self._feed.outcome):
+            self._close = None
+            with suppress(ThinkactError):  # the ticket stays open, which repeats nothing
+                await asyncio.to_thread(close)
+
+
+async def _until_gone(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def _is_answer(outcome: Outcome) -> bool:
+    """Whether the turn has ended, or has asked the client itself for something."""
+    if outcome.error or outcome.status in ("unfinished", "cancelled"):
+        return False
+    asks = (
+        p.kind == "question" or (p.kind == "external" and p.may_decide) for p in outcome.pending
+    )
+    return bool(outcome.answer) or not outcome.pending or any(asks)
