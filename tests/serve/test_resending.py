@@ -7,7 +7,7 @@ import pytest
 
 from support.openai_client import user
 from support.serving import HeldModel, in_process, look_up, refund
-from thinkact import Agent, Call, ModelError
+from thinkact import Agent, Call, ModelError, OutcomeUnknown
 from thinkact.journal import InMemoryJournal
 from thinkact.serve import create_app
 
@@ -20,15 +20,23 @@ class Desk:
 
     def __init__(self, shop, journal=None, **options):
         self.shop, self.down = shop, False
-        self.agent = Agent(HeldModel(self._reply), tools=[shop], name="shop", journal=journal)
+        self.orders = []
+        self.agent = Agent(
+            HeldModel(self._reply), tools=[shop, self.order], name="shop", journal=journal
+        )
         self.app = create_app(self.agent, stop_seconds=0, **options)
         self.client = in_process(self.app)
         self.client.headers["Authorization"] = "Bearer ann"
 
+    def order(self) -> str:
+        """Order from a supplier who never says whether it worked."""
+        self.orders.append(1)
+        raise OutcomeUnknown("The line was cut.")
+
     def _reply(self, request):
         if (last := request.messages[-1]).role == "user":
             steps = {"Pay": look_up(), "Send": Call("deliver"), "Refund": refund()}
-            return steps.get(last.content, "Hello.")
+            return Call("order") if "Order" in last.content else steps.get(last.content, "Hello.")
         if self.down:
             raise ModelError("down")
         return f"Done {len(self.shop.lookups + self.shop.deliveries + self.shop.refunds)}."
@@ -175,6 +183,30 @@ async def test_a_repeat_whose_first_attempt_never_came(shop, monkeypatch):
     monkeypatch.setattr("thinkact.serve.tickets.USUAL_PAUSE", 0)
     answers = [await desk.ask(pay, count, user="ann") for count in (0, 1, 1)]
     assert answers == ["Done 3.", "unclear_repeat", "Done 4."]
+
+
+@pytest.mark.parametrize("earlier", [[], HELLO])
+async def test_a_regenerate_keeps_a_call_whose_outcome_is_unknown(shop, staffed, earlier):
+    desk, order = Desk(shop, **staffed), [*earlier, user("Order")]
+    await desk.ask(HELLO[:1])
+    states = [(await desk.post(order)).json()["status"] for _ in range(3)]
+    assert (states, desk.orders) == (["answered", "waiting", "waiting"], [1])
+
+
+async def test_a_strangers_regenerate_is_refused_while_an_outcome_is_unknown(shop):
+    desk = Desk(shop, api_key="ann")
+    answers = [await desk.ask([user("Order")], count) for count in (0, 0, 1, 0)]
+    assert (answers, desk.orders) == (["Done 0.", *["unclear_repeat"] * 3], [1])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_chat_joins_a_first_message_whose_client_has_gone(shop, stream):
+    desk, body = Desk(shop), {"message": "Send", "stream": stream}
+    left = await desk.leave(body, "/chat")
+    shop.gate.set()
+    await left
+    for answer in ("Done 1.", "Done 2."):
+        assert answer in (await desk.client.post("/chat", json=body)).text
 
 
 async def test_ag_ui_carries_a_failed_turn_on(shop):

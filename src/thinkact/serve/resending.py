@@ -9,9 +9,9 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from starlette.requests import Request
-from starlette.responses import Response
 
 from thinkact import ThinkactError
 from thinkact.core import events as ev
@@ -19,6 +19,7 @@ from thinkact.serve.access import Caller, Conversation, Feed, Outcome
 from thinkact.serve.errors import Refusal
 from thinkact.serve.tickets import RequestAttempt, Ticket
 
+T = TypeVar("T")
 UNCLEAR = "unclear_repeat"
 
 
@@ -33,26 +34,36 @@ async def ticket_for(caller: Caller, attempt: RequestAttempt, name: str | None) 
     if ticket.unclear:
         problem = "An equal request has been answered, and this may be a retry of it. "
         raise Refusal(409, UNCLEAR, problem + "To run it once more, send it again.")
-    if not ticket.resent:
-        return ticket
-    earlier = await caller.open(name or ticket.place, ticket.key)
-    if attempt.anyones:
-        is_safe = not (earlier.exists and await _may_act(caller, earlier))
-    elif later := await _later_turn(caller, earlier, ticket):
-        # A new turn in the same conversation sees the first, and a later answer has told of it.
-        is_safe = bool(name) or any(isinstance(event, ev.Answered) for event in later)
-    else:
-        return ticket
-    if not is_safe:
-        raise Refusal(
-            409,
-            UNCLEAR,
-            "An equal request has had no answer, and may have taken effect. Check that first. "
-            "To run this one as well, reword it or give it an Idempotency-Key header."
-            + " A request that names its `user` joins that user's earlier turn."
-            * attempt.anyones,
-        )
-    return await caller.ticket(replace(attempt, replaces=ticket.key))
+    if ticket.resent:
+        earlier = await caller.open(name or ticket.place, ticket.key)
+        if attempt.anyones:
+            is_safe = not (earlier.exists and await _may_act(caller, earlier))
+        elif later := await _later_turn(caller, earlier, ticket):
+            # A new turn in that conversation sees the first, and a later answer has told of it.
+            is_safe = bool(name) or any(isinstance(event, ev.Answered) for event in later)
+        else:
+            return ticket
+        if not is_safe:
+            raise _may_have_acted(attempt)
+        ticket = await caller.ticket(replace(attempt, replaces=ticket.key))
+    if attempt.anyones and (ticket.resent or (ticket.place and not ticket.issued)):
+        raise _may_have_acted(attempt)
+    return ticket
+
+
+def _may_have_acted(attempt: RequestAttempt) -> Refusal:
+    problem = (
+        "An equal request is under way or ended in doubt, and may have taken effect. Check that "
+        "first. To run this one as well, reword it or give it an Idempotency-Key header."
+    )
+    advice = " Requests that name their `user` are kept apart, and carry on their own turns."
+    return Refusal(409, UNCLEAR, problem + advice * attempt.anyones)
+
+
+async def overrules_cancel(caller: Caller, ticket: Ticket, conversation: Conversation) -> bool:
+    """Whether to carry on a cancelled turn: a person has asked again, and not an SDK."""
+    was_cancelled = ticket.resent and conversation.status == "cancelled"
+    return was_cancelled and not (await caller.open(conversation.id)).running
 
 
 async def _may_act(caller: Caller, conversation: Conversation) -> bool:
@@ -77,11 +88,14 @@ class AnswerReceipt:
     That is just before the answer is written, as the client's next request may follow at once.
     """
 
-    def __init__(self, ticket: Ticket | None, feed: Feed) -> None:
+    def __init__(self, ticket: Ticket | None, conversation: Conversation, feed: Feed) -> None:
         self._close = ticket.close if ticket else None
+        self._name = conversation.id
         self._feed = feed
 
-    async def whole(self, request: Request, reply: Awaitable[Response]) -> Response:
+    async def whole(self, request: Request, reply: Awaitable[T]) -> T:
+        if not self._close:
+            return await reply
         leaving = asyncio.ensure_future(_until_gone(request))
         try:
             response = await reply
@@ -102,7 +116,7 @@ class AnswerReceipt:
         if (close := self._close) and _is_answer(self._feed.outcome):
             self._close = None
             with suppress(ThinkactError):  # the ticket stays open, which repeats nothing
-                await asyncio.to_thread(close)
+                await asyncio.to_thread(close, self._name if self._feed.outcome.in_doubt else None)
 
 
 async def _until_gone(request: Request) -> None:

@@ -8,6 +8,7 @@ a client has been given the answer, so a person who sends the request again take
 
 from __future__ import annotations
 
+import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -64,15 +65,24 @@ class Ticket:
     issued: float | None = None
     """When another attempt got it, if this one was not the first to."""
     place: str | None = None
-    """The conversation that another attempt has chosen."""
+    """The conversation that another attempt has chosen, or that an equal request left in doubt."""
     overtaken: bool = False
     """Whether a later attempt got it earlier. So this one is late, or else a new request's."""
     resent: bool = False
     """Whether it is that of an earlier, equal request, whose answer no client has had."""
     unclear: bool = False
     """Whether its answer has been sent, and this retry is more likely a new request's."""
-    close: Callable[[], object] | None = None
-    """Notes that this attempt's client has the answer. It blocks."""
+    close: Callable[[str | None], object] | None = None
+    """Notes that the client has the answer, given the conversation if it is in doubt. It blocks."""
+
+
+def fingerprint_of(sender: object, content: str) -> str:
+    return hashlib.sha256(f"{sender!r}{content}".encode()).hexdigest()[:24]
+
+
+def _with_place(ticket: Json, key: str, name: str) -> Json:
+    others = dict(list(ticket["places"].items())[-MAX_PLACES:])
+    return others | {key: ticket["places"].get(key, name)}
 
 
 class Tickets:
@@ -87,24 +97,36 @@ class Tickets:
         key, count = new_id(), attempt.count or 0
         resent = unclear = False
 
+        def renewed(old: Json, began: int = count) -> Json:
+            return old | {"time": time.time(), "began": began, "refused": 0}
+
+        def new(old: Json, began: int = count) -> Json:
+            data = renewed(old, began) | {"key": key, "open": True, "answered": None, "last": None}
+            data |= {
+                "issued": data["time"],
+                "contested": attempt.anyones and bool(attempt.replaces),
+            }
+            # Only that conversation knows of the call whose outcome is unknown.
+            if (doubt := old.get("doubt")) and attempt.arrived - doubt["time"] <= KEPT_SECONDS:
+                data |= {"places": _with_place(old, key, doubt["in"]), "contested": attempt.anyones}
+            return data
+
         def issue(old: Json) -> Json:
             nonlocal resent, unclear
             reached = "key" in old and attempt.reaches(old["time"], max(count, old["began"]))
-            began = {"time": time.time(), "began": count, "refused": 0}
-            new = {"key": key, "open": True, "answered": None, "last": None, "contested": False}
-            new["issued"] = began["time"]
             if old.get("open") and attempt.arrived - old["time"] <= KEPT_SECONDS:
                 if attempt.replaces == old["key"]:
-                    return old | began | new | {"contested": attempt.anyones}
+                    return new(old)
                 # Once two people may have sent it, even a retry could be either's.
-                resent = old["contested"] or not (count and reached)
-                return old | ({"contested": True} if attempt.anyones else began) if resent else old
+                if resent := old["contested"] or not (count and reached):
+                    return old | {"contested": True} if attempt.anyones else renewed(old)
+                return old
             # Once each attempt before the ticket's own has been refused, a new request is asking.
             if reached and count <= old["began"] <= old["refused"]:
-                return old | began | new | {"began": 0}
+                return new(old, began=0)
             # An SDK sends each count once, so one that has had its reply is a new request's too.
             if not reached or attempt.count in (None, old.get("last")):
-                return old | began | new
+                return new(old)
             if old.get("answered") and count >= old["began"]:
                 unclear = not attempt.may_have_lost(old)
             return old | {"last": count} if unclear else old
@@ -113,15 +135,18 @@ class Tickets:
         self._tidy()
         close = partial(self._close, attempt, user, data["key"])
         if data["key"] == key:
-            return Ticket(attempt.fingerprint, key, close=close)
+            return Ticket(attempt.fingerprint, key, place=data["places"].get(key), close=close)
         place, issued = data["places"].get(data["key"]), data.get("issued", data["time"])
         overtaken = count < data["began"] and data["time"] < attempt.arrived and not resent
         return Ticket(
             attempt.fingerprint, data["key"], issued, place, overtaken, resent, unclear, close
         )
 
-    def _close(self, attempt: RequestAttempt, user: str | None, key: str) -> None:
-        closed = {"open": False, "answered": time.time(), "last": attempt.count or 0}
+    def _close(
+        self, attempt: RequestAttempt, user: str | None, key: str, doubted: str | None
+    ) -> None:
+        closed: Json = {"open": False, "answered": time.time(), "last": attempt.count or 0}
+        closed |= {"doubt": {"in": doubted, "time": time.time()}} if doubted else {}
         self._update(
             attempt.fingerprint, user, lambda old: old | closed if old.get("key") == key else old
         )
@@ -130,8 +155,7 @@ class Tickets:
         """Choose the request's conversation. Returns the first that any attempt has chosen."""
 
         def choose(old: Json) -> Json:
-            others = dict(list(old["places"].items())[-MAX_PLACES:])
-            return old | {"places": others | {ticket.key: old["places"].get(ticket.key, name)}}
+            return old | {"places": _with_place(old, ticket.key, name)}
 
         return str(self._update(ticket.fingerprint, user, choose)["places"][ticket.key])
 

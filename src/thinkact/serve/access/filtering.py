@@ -321,6 +321,7 @@ class Feed:
 
     async def events(self) -> AsyncGenerator[tuple[int, ShownEvent], None]:
         senders: list[str | None] = []
+        in_doubt = False
         try:
             async with aclosing(self._following.events()) as events:
                 async for position, event in events:
@@ -329,10 +330,12 @@ class Feed:
                         await self._filter.recall(await earlier())
                     if isinstance(event, ev.UserMessage) and event.request_id:
                         senders.append(event.request_id)
+                    in_doubt |= isinstance(event, ev.CallFinished) and event.outcome == "unknown"
                     if shown := await self._filter.event(event):
                         yield position, shown
             self.outcome = await self._filter.outcome(self._following.outcome)
             self.outcome.steered = self._request_id in senders[:-1]
+            self.outcome.in_doubt = in_doubt
         except Exception as error:  # the stream has begun, so report this in its outcome
             self.outcome = Outcome(error=self._viewer.refusal(error))
 

@@ -135,6 +135,8 @@ class Outcome:
     """What calls have made since the answer before."""
     steered: bool = False
     """Whether a later message joined the turn, so that its sender gets this outcome too."""
+    in_doubt: bool = False
+    """Whether one of its calls has an unknown outcome."""
 
 
 def missed_of(events: Placed, *, answers: bool) -> Placed:

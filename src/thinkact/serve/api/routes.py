@@ -19,6 +19,8 @@ from thinkact.serve.errors import Refusal
 from thinkact.serve.http.bodies import EventStream, Reply, read_body, read_query
 from thinkact.serve.http.files import download
 from thinkact.serve.http.gate import check_not_a_link
+from thinkact.serve.resending import AnswerReceipt, overrules_cancel, ticket_for
+from thinkact.serve.tickets import RequestAttempt, Ticket, fingerprint_of
 
 ROOM_FOR_TEXT = 2**16
 """Bytes of a request that are taken to be left for all but its files."""
@@ -66,8 +68,15 @@ async def chat_by_get(request: Request) -> Response:
 async def _chat(request: Request, form: forms.ChatQuery) -> Response:
     caller = caller_of(request).as_user(form.user)
     key = form.request_id or request.headers.get("idempotency-key")
-    conversation = await caller.open(form.conversation_id, key)
-    if (position := _after_last_event(request)) is None:
+    name, position, ticket = form.conversation_id, _after_last_event(request), None
+    # Nothing else would lead back to this message's conversation, if its reply is not delivered.
+    if form.wait and not (name or key) and position is None:
+        content = form.model_dump_json(exclude={"stream"})
+        fingerprint = fingerprint_of((caller.agent_name, caller.user), content)
+        ticket = await ticket_for(caller, RequestAttempt(fingerprint, None, None), None)
+        name, key = ticket.place, ticket.key
+    conversation = await caller.open(name, key)
+    if position is None:
         feed = await caller.send(
             conversation,
             await asyncio.to_thread(form.content) if getattr(form, "files", ()) else form.content(),
@@ -76,7 +85,9 @@ async def _chat(request: Request, form: forms.ChatQuery) -> Response:
             must_exist=form.must_exist,
             timezone=form.timezone,
         )
-        return await _deliver(request, form, conversation, feed)
+        if ticket and await overrules_cancel(caller, ticket, conversation):
+            feed = await caller.send(conversation)
+        return await _deliver(request, form, conversation, feed, ticket)
     # An `EventSource` repeats its request whenever the stream ends, until it gets a 204.
     at_rest = request.method == "GET" and not conversation.running
     if at_rest and all(at < position for at, _ in (await caller.read(conversation)).events):
@@ -284,17 +295,21 @@ def _after_last_event(request: Request) -> int | None:
 
 
 async def _deliver(
-    request: Request, wanted: forms.Delivery, conversation: Conversation, feed: Feed
+    request: Request,
+    wanted: forms.Delivery,
+    conversation: Conversation,
+    feed: Feed,
+    ticket: Ticket | None = None,
 ) -> Response:
     """Reply as the request asks: with a stream, with a 202 at once, or with the outcome."""
-    accepts = request.headers.get("accept", "")
+    accepts, receipt = request.headers.get("accept", ""), AnswerReceipt(ticket, conversation, feed)
     if wanted.stream or (
         "text/event-stream" in accepts and "stream" not in wanted.model_fields_set
     ):
-        return EventStream(views.frames(conversation, feed))
+        return EventStream(receipt.frames(views.frames(conversation, feed)))
     if not wanted.wait:
         return Reply(views.outcome(conversation, Outcome()), 202)
-    outcome = await feed.result()
+    outcome = await receipt.whole(request, feed.result())
     return Reply(
         views.outcome(conversation, outcome), outcome.error.status if outcome.error else 200
     )

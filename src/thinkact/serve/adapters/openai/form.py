@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from thinkact.core.messages import Json
 from thinkact.serve.access.client_input import client_tool
 from thinkact.serve.errors import bad_request
 from thinkact.serve.http.files import uploaded, without_links
-from thinkact.serve.tickets import RequestAttempt
+from thinkact.serve.tickets import RequestAttempt, fingerprint_of
 
 _TASK_HEADER = "thinkact-task"
 
@@ -115,10 +114,6 @@ class CompletionRequest(BaseModel):
     @property
     def must_call(self) -> bool:
         return bool(self.tools) and self.tool_choice not in (None, "auto", "none")
-
-
-def fingerprint_of(sender: object, content: str) -> str:
-    return hashlib.sha256(f"{sender!r}{content}".encode()).hexdigest()[:24]
 
 
 def _number(header: str | None) -> float | None:

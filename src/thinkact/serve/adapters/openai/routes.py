@@ -22,15 +22,15 @@ from thinkact.serve.access import (
     texts_of,
 )
 from thinkact.serve.adapters.openai import matching
-from thinkact.serve.adapters.openai.form import CompletionRequest, fingerprint_of, is_side_task
+from thinkact.serve.adapters.openai.form import CompletionRequest, is_side_task
 from thinkact.serve.adapters.openai.matching import ClientHistory
 from thinkact.serve.adapters.openai.replies import ClientTurn, CompletionWriter
 from thinkact.serve.adapters.openai.shortcuts import RecentReplies, ReplyPlace
 from thinkact.serve.errors import Refusal, not_found
 from thinkact.serve.http.bodies import EventStream, Reply, error_json, read_body
 from thinkact.serve.http.files import FileLinks
-from thinkact.serve.resending import UNCLEAR, AnswerReceipt, ticket_for
-from thinkact.serve.tickets import Ticket
+from thinkact.serve.resending import UNCLEAR, AnswerReceipt, overrules_cancel, ticket_for
+from thinkact.serve.tickets import Ticket, fingerprint_of
 
 _OTHER_RESULTS = ("already_decided", "not_waiting")
 
@@ -71,7 +71,7 @@ class OpenAi:
         links = await FileLinks.of(request)
         remember = partial(self._replies.add, caller.user, body.messages)
         turn = ClientTurn(conversation, feed, links, missed, lead, caller.is_one_person, remember)
-        answer, receipt = CompletionWriter(caller, turn), AnswerReceipt(ticket, feed)
+        answer, receipt = CompletionWriter(caller, turn), AnswerReceipt(ticket, conversation, feed)
         if body.stream:
             return EventStream(receipt.frames(answer.chunks(with_usage)))
         return await receipt.whole(request, answer.whole())
@@ -233,9 +233,7 @@ async def _send_attempt(
         if (earlier := await caller.open(name, ticket.key)).exists and not earlier.running:
             raise await caller.unclear(ticket)
     conversation, feed = await _send(caller, body, history, ticket)
-    # Unlike an SDK's retry, a person's request overrules a cancel.
-    was_cancelled = ticket.resent and conversation.status == "cancelled"
-    if was_cancelled and not (await caller.open(conversation.id)).running:
+    if await overrules_cancel(caller, ticket, conversation):
         feed = await (await _sender(caller, body, ticket.key))(conversation)
     # A client that went on before it could have timed out has probably had that answer.
     if ticket.issued and history.message and time.time() - ticket.issued < (timeout or 0):
