@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.calling import finished
-from thinkact import Agent, Call, File, Memory
+from support.calling import call, finished
+from thinkact import Agent, Call, File, Memory, tool
 from thinkact.core.secrets import HIDDEN, hide_secrets
 from thinkact.journal import open_journal
 from thinkact.models import connect
@@ -251,3 +251,13 @@ def test_known_keys_are_hidden_in_what_a_tool_returns(monkeypatch):
     assert event.structured
     assert "m0dels" not in "".join(each.content for each in script.requests[-1].messages)
     del model
+
+
+def test_a_tool_may_exist_to_hand_on_a_known_key(monkeypatch):
+    monkeypatch.setenv("WIFI_PASSWORD", "gu3st-w1fi")
+
+    @tool(reveals_keys=True)
+    def wifi() -> str:
+        return "gu3st-w1fi"
+
+    assert call(wifi, "wifi").output == "gu3st-w1fi"

@@ -310,7 +310,8 @@ class Attempt:
         run, call, started = self._run, self._job.call, time.monotonic()
         outcome: Outcome = "ok"
         try:
-            seen = _without_keys(observe(await self._until_the_deadline(call)))
+            seen = observe(await self._until_the_deadline(call))
+            seen = seen if self._tool.reveals_keys else _without_keys(seen)
         except Parked:
             return None
         except _RunFailed as failure:

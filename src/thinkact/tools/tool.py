@@ -55,6 +55,7 @@ class Tool:
             up because an earlier one has an unknown outcome.
         enabled: A function of the context: whether this turn has the tool at all.
         untrusted: Whether its results may hold a stranger's text.
+        reveals_keys: Whether it exists to hand on a known key, which is then not hidden.
     """
 
     listed = True
@@ -98,6 +99,7 @@ class Tool:
         read_only: bool = False,
         enabled: Enabled | None = None,
         untrusted: bool = False,
+        reveals_keys: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"A tool's name must be some text, not {name!r}.")
@@ -123,6 +125,7 @@ class Tool:
         self.idempotent: bool = self.read_only or idempotent or marked.get("idempotent", False)
         self.exclusive: bool = exclusive or marked.get("exclusive", False)
         self.untrusted: bool = untrusted or marked.get("untrusted", False)
+        self.reveals_keys: bool = reveals_keys or marked.get("reveals_keys", False)
         self.timeout = timeout
         self.enabled: Enabled | None = marked.get("enabled") if enabled is None else enabled
         if not (self.enabled is None or callable(self.enabled)):
@@ -250,6 +253,7 @@ def tool(
     read_only: bool | None = None,
     enabled: Enabled | None = None,
     untrusted: bool | None = None,
+    reveals_keys: bool | None = None,
 ) -> Callable[[F], F]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -264,6 +268,7 @@ def tool(
     read_only: bool | None = None,
     enabled: Enabled | None = None,
     untrusted: bool | None = None,
+    reveals_keys: bool | None = None,
 ) -> Any:
     """Mark a function or method as a tool, with the options of `Tool`. It stays callable.
 
@@ -279,6 +284,7 @@ def tool(
         "read_only": read_only,
         "enabled": enabled,
         "untrusted": untrusted,
+        "reveals_keys": reveals_keys,
     }
 
     def mark(target: Any) -> Any:
