@@ -7,7 +7,7 @@ import pytest
 
 from support.openai_client import user
 from support.serving import HeldModel, in_process, look_up, refund
-from thinkact import Agent, Call, ModelError, OutcomeUnknown
+from thinkact import Agent, Call, ModelError, OutcomeUnknown, Thread, tool
 from thinkact.journal import InMemoryJournal
 from thinkact.serve import create_app
 
@@ -191,6 +191,38 @@ async def test_a_regenerate_keeps_a_call_whose_outcome_is_unknown(shop, staffed,
     await desk.ask(HELLO[:1])
     states = [(await desk.post(order)).json()["status"] for _ in range(3)]
     assert (states, desk.orders) == (["answered", "waiting", "waiting"], [1])
+
+
+@pytest.mark.parametrize("earlier", [HELLO, [HELLO[0], HELLO[1] | {"content": "Edited."}]])
+async def test_an_edit_keeps_a_call_whose_outcome_is_unknown(shop, staffed, earlier):
+    desk = Desk(shop, **staffed)
+    await desk.ask(HELLO[:1])
+    first = (await desk.post([*HELLO, user("Order")])).json()
+    edited = (await desk.post([*earlier, user("Order, please")])).json()
+    assert (edited["status"], desk.orders) == ("waiting", [1])
+    assert edited["conversationId"] != first["conversationId"]
+
+
+async def test_a_fork_from_before_a_running_call_holds_up_its_repeat(shop):
+    desk = Desk(shop)
+    await desk.client.post("/chat", json={"conversationId": "c", "message": "Send", "wait": False})
+    await desk.delivering()
+    fork = (await desk.client.post("/threads/c/fork", json={"step": 0})).json()["conversationId"]
+    shop.gate.set()
+    resumed = (await desk.client.post(f"/threads/{fork}/resume")).json()
+    assert (resumed["status"], shop.deliveries) == ("waiting", [1])
+    decisions = {resumed["pending"][0]["id"]: {"verdict": "approve"}}
+    await desk.client.post(f"/threads/{fork}/decisions", json={"decisions": decisions})
+    assert await desk.ask([user("Send")], conversationId=fork) == "Done 3."
+
+
+@pytest.mark.parametrize("step", [0, None])
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_a_saved_fork_of_a_fork_keeps_an_unknown_outcome(shop, step, idempotent):
+    desk = Desk(shop)
+    agent = desk.agent.replace(tools=[tool(desk.order, idempotent=idempotent)])
+    fork = Thread.from_json(agent.run("Order").thread.fork(step).fork().to_json())
+    assert (agent.run("Order", thread=fork).pending[0].repeat, desk.orders) == (True, [1])
 
 
 async def test_a_strangers_regenerate_is_refused_while_an_outcome_is_unknown(shop):

@@ -349,12 +349,16 @@ class Withheld(_Stored):
 
 @dataclass(frozen=True, slots=True)
 class Labelled(_Stored):
-    """The thread was given a title, or was marked as a fork. No model sees it."""
+    """The thread was given a title, or was marked as a copy. No model sees it."""
 
     type: ClassVar[Literal["labelled"]] = "labelled"
     version: ClassVar[int] = 2
     title: str | None = None
     forked_from: str | None = None
+    unknown: tuple[Call, ...] = field(default=(), kw_only=True)
+    """The calls of its source that have an unknown outcome, which hold up repeats here too."""
+    settled: tuple[str, ...] = field(default=(), kw_only=True)
+    """The ids of those that someone has looked into."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -459,7 +459,8 @@ def doubts_about(state: State, job: Job, tools: Tools) -> list[Doubt]:
     if not state.doubts or tool.read_only or tool.external or tool.moves_to is not None:
         return []
     doubts = state.doubts.values()
-    if tool.idempotent and any(_equal(doubt.call, job.call, tool) for doubt in doubts):
+    keyed = (state.doubts.get(first) for first in state.retriable.get(tool.name, ()))
+    if tool.idempotent and any(doubt and _equal(doubt.call, job.call, tool) for doubt in keyed):
         return []  # it has that call's key, so it cannot act a second time
     return [doubt for doubt in doubts if _could_repeat(doubt, state, job.call, tools)]
 

@@ -340,6 +340,10 @@ class State:
         if isinstance(event, ev.Labelled):  # it must not count as the latest thing that happened
             self.title = event.title or self.title
             self.forked_from = event.forked_from or self.forked_from
+            for call in event.unknown:
+                doubt = Doubt(call, call, self.path, self.agent, settled=call.id in event.settled)
+                self.doubts.setdefault(call.id, doubt)
+                self.retriable.get(call.name, {}).pop(call.id, None)  # its key is the source's
             return
         if isinstance(event, ev.Refused):  # nor must this, as it changes nothing that is under way
             self._refused(event)
@@ -595,6 +599,10 @@ class State:
             if job.repeats:
                 self.doubts.pop(first, None)
                 self.retriable.get(name, {}).pop(first, None)
+            for seen in job.pause.pending.earlier if job.pause else ():
+                copied = seen.id not in self.retriable.get(name, ())  # so it has no `repeats`
+                if copied and (seen.name, seen.arguments) == (name, job.call.arguments):
+                    self.doubts.pop(seen.id, None)
             return
         if outcome == "unknown":
             self._note_effect(job, "may_have_acted")

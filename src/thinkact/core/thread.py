@@ -199,7 +199,8 @@ class Thread:
     ) -> Thread:
         """A new thread with this one's first `step` replies and their results, or with all.
 
-        A call that has not finished keeps no decision, and waits under a new id.
+        A call that has not finished keeps no decision, and waits under a new id. One whose
+        outcome is unknown holds up its repeats in the fork too, even if its step is left out.
 
         Args:
             stopped: Mark it as a fork and, in mid-turn, as cancelled, so that no server carries
@@ -222,7 +223,7 @@ class Thread:
             fork._state.append(ev.Labelled(self._state.title, self.id, thread_id=fork.id))
             if fork._state.jobs or not fork._state.turn.end:
                 fork._state.append(ev.Failed("cancelled", thread_id=fork.id))
-        return fork
+        return with_doubts_of(self, fork)
 
     def _end_of(self, step: int, steps: list[int]) -> int:
         """Where a step's events end: at its answer, or else just before the next reply."""
@@ -274,6 +275,20 @@ class Thread:
 def state_of(thread: Thread) -> State:
     """A thread's state, for the engine to write to. Everyone else reads the `Thread`."""
     return thread._state
+
+
+def with_doubts_of(source: Thread, copy: Thread) -> Thread:
+    """The copy, told of the source's calls that may or may not have taken effect."""
+    state, own = source._state, {job.call.id for _, job in copy._state.open_jobs()}
+    calls = {first: doubt.call for first, doubt in state.doubts.items()}
+    for _, job in state.open_jobs():
+        if job.attempts and not (job.read_only or job.child or job.call.id in own):
+            calls[job.repeats or job.call.id] = job.call
+    if calls:
+        unknown = tuple(replace(call, id=first) for first, call in calls.items())
+        settled = tuple(first for first, doubt in state.doubts.items() if doubt.settled)
+        copy._state.append(ev.Labelled(unknown=unknown, settled=settled, thread_id=copy.id))
+    return copy
 
 
 def load_thread(

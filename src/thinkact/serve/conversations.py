@@ -18,7 +18,7 @@ from typing import Any
 from thinkact import Pending, Runner, StorageError, Thread, ThreadBusy, ThreadInfo, UsageError
 from thinkact.core import events as ev
 from thinkact.core.messages import new_id
-from thinkact.core.thread import check_name, load_thread, scoped_id
+from thinkact.core.thread import check_name, load_thread, scoped_id, with_doubts_of
 from thinkact.journal.entries import PREFIX
 from thinkact.serve.errors import bad_request, not_found
 from thinkact.serve.tickets import Tickets
@@ -145,7 +145,8 @@ def branch_of(thread: Thread, position: int | None, fork_id: str) -> Thread:
     kept = thread.events[:position]
     while kept and isinstance(last := kept[-1], ev.Noted) and last.kind != "system":
         kept.pop()
-    return load_thread(thread.id, thread.user, kept).fork(id=fork_id, stopped=True)
+    fork = load_thread(thread.id, thread.user, kept).fork(id=fork_id, stopped=True)
+    return with_doubts_of(thread, fork)
 
 
 def last_handoff(log: Log) -> ev.Transferred | None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from thinkact import Agent, ThinkactError, Thread
 from thinkact.core import events as ev
-from thinkact.core.thread import load_thread
+from thinkact.core.thread import load_thread, with_doubts_of
 from thinkact.core.wording import say
 from thinkact.runs.tenants import agents_within
 from thinkact.serve.access.shown import Conversation
@@ -38,7 +38,7 @@ class HistorySource:
 async def inheriting(
     agent: Agent[Any], imported: Thread, source: HistorySource | None, original: Thread | None
 ) -> Thread:
-    """The imported thread, with the hand-off and the mark of a stranger's text that it is due.
+    """The imported thread, with the hand-off, stranger's mark and unknown outcomes it is due.
 
     Args:
         original: The source's thread.
@@ -53,9 +53,9 @@ async def inheriting(
         # Near the start, so that every later branch has it too.
         start = next((at for at, e in enumerate(events) if not isinstance(e, ev.Noted)), 0)
         events.insert(start, ev.Noted(words, untrusted=True, thread_id=imported.id))
-    if len(events) == len(imported.events):
-        return imported
-    return load_thread(imported.id, imported.user, events)
+    if len(events) != len(imported.events):
+        imported = load_thread(imported.id, imported.user, events)
+    return with_doubts_of(original, imported) if original else imported
 
 
 def _handed_off(imported: Thread, ends: Sequence[int], original: Thread) -> list[ev.StoredEvent]:
