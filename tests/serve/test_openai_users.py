@@ -183,10 +183,10 @@ def test_steps_pendings_and_errors_are_for_inspectors(serve, shop, staffed, stre
     steps = [Reasoning("MARK-reasoning"), "MARK-thought", Call("dig")]
     agent = shop.agent(steps, refund(31337), ModelError("MARK-error"), tools=[shop, dig])
     client = serve(agent, **staffed)
-    client.signed_in(name)
+    body = {"messages": [user("Hi")], "stream": stream}
     waiting, failed = (
-        client.post("/v1/chat/completions", json={"messages": [user(text)], "stream": stream})
-        for text in ("Hi", "Hello")
+        client.post("/v1/chat/completions", json=body, headers={"Authorization": f"Bearer {name}"})
+        for _ in range(2)
     )
     assert ('"waiting"' in waiting.text, '"error"' in failed.text) == (True, True)
     for mark in ("MARK-reasoning", "MARK-thought", "MARK-result", "MARK-error", "=31337", "refund"):

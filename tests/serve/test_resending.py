@@ -134,15 +134,15 @@ async def test_a_cancelled_turn_is_carried_on(shop):
     assert (await first, await desk.ask([user("Send")])) == ("cancelled", "Done 1.")
 
 
-async def test_a_turn_that_waits_asks_for_one_approval(shop):
-    desk = Desk(shop)
-    first, second = [(await desk.post([user("Refund")])).json() for _ in range(2)]
-    assert first["pending"] == second["pending"]
-    decisions = {first["pending"][0]["id"]: {"verdict": "approve"}}
-    path = f"/threads/{first['conversationId']}/decisions"
-    await desk.client.post(path, json={"decisions": decisions})
-    assert await desk.ask([user("Refund")]) == "Done 1."
-    assert (await desk.post([user("Refund")])).json()["status"] == "waiting"
+@pytest.mark.parametrize("api_key", [None, "ann"])
+@pytest.mark.parametrize("stream", [False, True])
+async def test_equal_requests_whose_clients_all_wait_run_side_by_side(shop, api_key, stream):
+    desk = Desk(shop, api_key=api_key)
+    requests = asyncio.gather(*(desk.post([user("Send")], stream=stream) for _ in range(3)))
+    while len(shop.deliveries) < 3 and not requests.done():  # noqa: ASYNC110
+        await asyncio.sleep(0.005)
+    shop.gate.set()
+    assert all("Done 3." in reply.text for reply in await requests)
 
 
 async def test_a_turn_that_the_user_has_gone_on_from(shop):
@@ -164,8 +164,7 @@ async def test_people_who_share_a_key_are_refused_each_others_turns(shop):
         assert (refused.status_code, refused.headers["x-should-retry"]) == (409, "false")
         assert ("Idempotency-Key" in refused.text, first in refused.text) == (True, False)
     assert await desk.ask(pay, user="bob") == "Done 2."
-    hello = [await desk.ask(HELLO[:1], count) for count in (0, 0, 1)]
-    assert hello == ["Hello.", "Hello.", "unclear_repeat"]
+    assert [await desk.ask(HELLO[:1], count) for count in (0, 0, 1)] == ["Hello."] * 3
 
 
 async def test_a_strangers_turn_that_failed_before_it_acted_is_not_in_the_way(shop):

@@ -17,7 +17,7 @@ from thinkact import ThinkactError
 from thinkact.core import events as ev
 from thinkact.serve.access import Caller, Conversation, Feed, Outcome
 from thinkact.serve.errors import Refusal
-from thinkact.serve.tickets import RequestAttempt, Ticket
+from thinkact.serve.tickets import Presence, RequestAttempt, Ticket
 
 T = TypeVar("T")
 UNCLEAR = "unclear_repeat"
@@ -90,6 +90,7 @@ class AnswerReceipt:
 
     def __init__(self, ticket: Ticket | None, conversation: Conversation, feed: Feed) -> None:
         self._close = ticket.close if ticket else None
+        self._presence = ticket.presence if ticket else Presence()
         self._name = conversation.id
         self._feed = feed
 
@@ -97,6 +98,7 @@ class AnswerReceipt:
         if not self._close:
             return await reply
         leaving = asyncio.ensure_future(_until_gone(request))
+        leaving.add_done_callback(self._leave)
         try:
             response = await reply
             if not leaving.done():
@@ -104,13 +106,20 @@ class AnswerReceipt:
             return response
         finally:
             leaving.cancel()
+            self._leave()
 
     async def frames(self, frames: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
         """For an `EventStream`, which stops reading these when the client leaves."""
-        async with aclosing(frames):
-            async for frame in frames:
-                await self._note()
-                yield frame
+        try:
+            async with aclosing(frames):
+                async for frame in frames:
+                    await self._note()
+                    yield frame
+        finally:
+            self._leave()
+
+    def _leave(self, *_: object) -> None:
+        self._presence.waits = False
 
     async def _note(self) -> None:
         if (close := self._close) and _is_answer(self._feed.outcome):
@@ -125,10 +134,5 @@ async def _until_gone(request: Request) -> None:
 
 
 def _is_answer(outcome: Outcome) -> bool:
-    """Whether the turn has ended, or has asked the client itself for something."""
-    if outcome.error or outcome.status in ("unfinished", "cancelled"):
-        return False
-    asks = (
-        p.kind == "question" or (p.kind == "external" and p.may_decide) for p in outcome.pending
-    )
-    return bool(outcome.answer) or not outcome.pending or any(asks)
+    """Whether the turn has ended or waits, and has neither failed nor been stopped."""
+    return not outcome.error and outcome.status not in ("unfinished", "cancelled")

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from weakref import WeakValueDictionary
 
 from thinkact.core.errors import check_version
 from thinkact.core.journal import Journal
@@ -55,7 +56,13 @@ class RequestAttempt:
         attempts = (self.count or 0) - ticket["last"]
         at_once = self.arrived - ticket["answered"] <= attempts * USUAL_PAUSE
         timed_out = self.arrived - ticket["time"] >= (self.timeout or LONGEST_ATTEMPT)
-        return attempts > 0 and (at_once or timed_out) and not self.anyones
+        return attempts > 0 and (at_once or timed_out)
+
+
+class Presence:
+    """Whether a request's client still waits for its reply from this server."""
+
+    waits = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +81,7 @@ class Ticket:
     """Whether its answer has been sent, and this retry is more likely a new request's."""
     close: Callable[[str | None], object] | None = None
     """Notes that the client has the answer, given the conversation if it is in doubt. It blocks."""
+    presence: Presence = field(default_factory=Presence)
 
 
 def fingerprint_of(sender: object, content: str) -> str:
@@ -91,11 +99,13 @@ class Tickets:
     def __init__(self, journal: Journal) -> None:
         self._entries = Entries(journal, "ticket")
         self._tidy_at = 0.0
+        self._present: WeakValueDictionary[str, Presence] = WeakValueDictionary()
 
     def take(self, attempt: RequestAttempt, user: str | None) -> Ticket:
         """The ticket of the request that this attempt repeats, or else a new one."""
         key, count = new_id(), attempt.count or 0
         resent = unclear = False
+        self._present[key] = presence = Presence()
 
         def renewed(old: Json, began: int = count) -> Json:
             return old | {"time": time.time(), "began": began, "refused": 0}
@@ -115,6 +125,10 @@ class Tickets:
             nonlocal resent, unclear
             reached = "key" in old and attempt.reaches(old["time"], max(count, old["began"]))
             if old.get("open") and attempt.arrived - old["time"] <= KEPT_SECONDS:
+                # A client that is still waiting has not sent it again: this is another request.
+                other = None if count else self._present.get(old["key"])
+                if other and other.waits:
+                    return new(old) | {"contested": attempt.anyones}
                 if attempt.replaces == old["key"]:
                     return new(old)
                 # Once two people may have sent it, even a retry could be either's.
@@ -135,7 +149,8 @@ class Tickets:
         self._tidy()
         close = partial(self._close, attempt, user, data["key"])
         if data["key"] == key:
-            return Ticket(attempt.fingerprint, key, place=data["places"].get(key), close=close)
+            place = data["places"].get(key)
+            return Ticket(attempt.fingerprint, key, place=place, close=close, presence=presence)
         place, issued = data["places"].get(data["key"]), data.get("issued", data["time"])
         overtaken = count < data["began"] and data["time"] < attempt.arrived and not resent
         return Ticket(
