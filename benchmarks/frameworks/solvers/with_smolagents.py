@@ -1,7 +1,7 @@
 """smolagents' main mode, CodeAgent, with its own prompt. A tool fails by raising."""
 
 from link import JOB, NO_THINKING, call, finish
-from smolagents import CodeAgent, LogLevel, OpenAIModel, Tool
+from smolagents import ChatMessage, CodeAgent, LogLevel, OpenAIModel, Tool
 
 
 class Offered(Tool):
@@ -21,12 +21,18 @@ class Offered(Tool):
         return call(self.name, dict(zip(self.inputs, values, strict=False)) | named, RuntimeError)
 
 
+class Limited(CodeAgent):
+    def provide_final_answer(self, task):
+        """Running out of replies fails a task, as it does for the others."""
+        return ChatMessage("assistant", "(out of replies)")
+
+
 options = JOB["options"]
 client = {"timeout": options.pop("timeout")}
 model = OpenAIModel(
     "model", JOB["url"], JOB["key"], client_kwargs=client, extra_body=NO_THINKING, **options
 )
-agent = CodeAgent(
+agent = Limited(
     [Offered(**tool) for tool in JOB["tools"]],
     model,
     instructions=JOB["instructions"] or None,

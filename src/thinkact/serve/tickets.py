@@ -56,7 +56,7 @@ class RequestAttempt:
         attempts = (self.count or 0) - ticket["last"]
         at_once = self.arrived - ticket["answered"] <= attempts * USUAL_PAUSE
         timed_out = self.arrived - ticket["time"] >= (self.timeout or LONGEST_ATTEMPT)
-        return attempts > 0 and (at_once or timed_out)
+        return bool(attempts > 0 and (at_once or timed_out))
 
 
 class Presence:
