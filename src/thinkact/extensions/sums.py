@@ -19,9 +19,19 @@ _YUAN = re.compile(
     r"([一二两三四五六七八九十百千零]{2,12})(?=[块元](?![\d一二两三四五六七八九]))"
 )
 """A whole sum below ten thousand, such as 五百块."""
+_UNITS = (
+    "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_ADDED = {word: n for n, word in enumerate(_UNITS.split(), 1)}
+_ADDED |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000, "grand": 1000, "million": 10**6}
+_NUMBER_WORD = rf"(?:{'|'.join([*_ADDED, *_SCALES])})\b"
+_ENGLISH = re.compile(rf"\b{_NUMBER_WORD}(?:(?:[ -]| and ){_NUMBER_WORD}){{0,15}}")
+_ONE_COIN = re.compile(r"\ban?(?= (?:dollar|buck|euro|pound|quid|yuan|yen|cent|penny)\b)")
 _IN_WORDS = re.compile(
-    r"\b(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen"
-    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million|grand|dozen|an?)\b"
+    r"\b(?:couple|few|several) (?:of )?(?:dozen|hundred|thousand|grand|million)"
     r"|\d(?:[kwm]\b| ?[百千万亿])|[俩仨]"
     r"|[一二两三四五六七八九][十百千万亿]|十[一二三四五六七八九万]"
     r"|[一二两三四五六七八九十百千万] ?[块元毛角美欧个件份张斤箱瓶盒套台人位天晚年周次倍]"
@@ -44,7 +54,8 @@ def could_be_meant(
     said, texts = f"{now}\n{earlier}", [now, earlier, *shown]
     if _IN_WORDS.search(said) or any(map(_CAPITALS.search, texts)):
         return True
-    lists = list(map(_numbers_in, texts))
+    spoken = (_ENGLISH.sub(_from_english, _ONE_COIN.sub("1", each)) for each in (now, earlier))
+    lists = list(map(_numbers_in, [*spoken, *shown]))
     numbers = {number for each in lists for number in each}
     if len(numbers) > _MOST_NUMBERS:
         return True
@@ -59,6 +70,22 @@ def could_be_meant(
         return True
     # Several numbers may be combined in any way, but a guess is round.
     return len(set(lists[0])) > 1 or (len(numbers) > 1 and len(_digits(amount)) > 2)
+
+
+def _from_english(phrase: re.Match[str]) -> str:
+    """Number words in digits. Those that make no one number, as "twelve fifty", stay apart."""
+    numbers, room = [0], 10**9  # a word adds to the last number only if it is less than `room`
+    for word in re.findall(_NUMBER_WORD, phrase[0]):
+        if scale := _SCALES.get(word):
+            part = numbers[-1] % max(scale, 100)
+            numbers[-1] += (part or 1) * scale - part
+            room = scale
+            continue
+        if _ADDED[word] >= room:
+            numbers.append(0)
+        numbers[-1] += _ADDED[word]
+        room = 10 if word in _TENS.split() else 0
+    return " ".join(map(str, numbers))
 
 
 def _numbers_in(text: str) -> list[Decimal]:
