@@ -88,6 +88,23 @@ def test_an_edit_to_the_agent_is_not_reused(evaluate, command):
     assert not reused()
 
 
+@pytest.mark.parametrize("reads", ["tools=[stock]", "instructions=lambda context: stock()"])
+def test_a_finished_evaluation_is_not_reused_for_an_agent_that_reads_data(evaluate, command, reads):
+    (command.folder / "agent.py").write_text(
+        "from thinkact import Agent\ndef stock() -> str:\n    return '3'\n"
+        f"agent = Agent('ollama:x', {reads})\n"
+    )
+
+    def outcome(*replies):
+        ran = evaluate([{"expect": {"answer": "yes"}}] * 2, replies, "--agent", "agent.py:agent")
+        return ran.code, [case["reused"] for case in ran.cases]
+
+    assert outcome("yes", "yes") == (0, [False, False])
+    assert outcome("no", error(401)) == (3, [False, False])
+    assert outcome("yes") == (1, [True, False])
+    assert outcome("yes", "yes") == (0, [False, False])
+
+
 def test_an_outage_is_no_failure_and_is_retried(evaluate, command):
     ran = evaluate(cases(6), ["yes"], "--min-pass=0")  # and then the provider only gives errors
     assert ran.code == 3

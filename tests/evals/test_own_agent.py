@@ -13,7 +13,7 @@ from functools import partial
 import pytest
 
 from support import ROOT
-from support.provider import Reply
+from support.provider import Reply, error
 from thinkact import (
     Agent,
     Approve,
@@ -88,7 +88,10 @@ def test_the_command_gives_each_run_its_user_and_deps_and_counts_its_cost(evalua
     assert Decimal(total["cost"]["CNY"]) == Decimal("0.07")
     assert "may act: cancel." in ran.err
 
-    command.provider.add(*[Reply(calls=[good[0]]), "Done."] * 2)
+    cancels = [Reply(calls=[good[0]]), "Done."]
+    command.provider.add(*cancels * 3, "No.", error(401))
+    assert command("eval", "cases.jsonl", *bot, "--repeat=3").code == 3
+    command.provider.add(*cancels * 2)
     ran = command("eval", "cases.jsonl", *bot, "--repeat=3")
     assert "Reused 4 earlier results" in ran.err
     assert "Spent 0.0400 CNY on the agent." in ran.err

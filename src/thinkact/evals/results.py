@@ -44,6 +44,8 @@ class CaseResult(BaseModel):
     run: int = 1
     cost: Cost = {}
     judge_cost: Cost = {}
+    expired: bool = False
+    """Whether it is kept only as a record, and the case will run again."""
 
 
 def cost_of(usages: Iterable[Usage]) -> Cost:
@@ -85,12 +87,12 @@ class Results:
 
     def get(self, key: str) -> CaseResult | None:
         known = self._known.get(key)
-        return known if known and known.status != "error" else None
+        return known if known and known.status != "error" and not known.expired else None
 
-    def withdraw(self, keys: Iterable[str]) -> None:
+    def expire(self, keys: Iterable[str]) -> None:
         """Keep these results from being reused, even if no new one comes to replace them."""
         for known in filter(None, map(self.get, keys)):
-            self.add(known.model_copy(update={"status": "error", "problems": ["withdrawn"]}))
+            self.add(known.model_copy(update={"expired": True}))
 
     def add(self, result: CaseResult) -> None:
         line = json.dumps({"v": FORMAT} | result.model_dump(mode="json"), ensure_ascii=False) + "\n"

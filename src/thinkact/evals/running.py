@@ -169,6 +169,15 @@ class Configuration:
     def name(self) -> str:
         return _name_of(self.agent)
 
+    @property
+    def reads_live_data(self) -> bool:
+        """Whether a result may rest on something that no key covers, such as a database."""
+        return self.deps is not None or any(
+            callable(each.instructions)
+            or not all(isinstance(item, Files | Shell | Agent) for item in each.tools)
+            for each in agents_within(self.agent)
+        )
+
     @cached_property
     def _digest(self) -> str:
         deps = [getattr(self.deps, "__name__", None), source_digest(self.deps)]

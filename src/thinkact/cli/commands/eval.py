@@ -110,15 +110,18 @@ def evaluate(
     any_runs_all = any(case.runs_every_tool for case in own)
     if any_runs_all and (warning := warning_of_tools(groups[0][0].agent)):
         tell("Warning", warning, "yellow")
+    runs = [(task, run) for task in tasks for run in range(1, repeat + 1)]
+    compared = [each for group in groups for each in group]
     if fresh:  # all at once, so that carrying on after an interruption reuses no older result
-        runs = [(task, run) for task in tasks for run in range(1, repeat + 1)]
-        results.withdraw(each.key(*run) for group in groups for each in group for run in runs)
+        results.expire(each.key(*run) for each in compared for run in runs)
     how = {"repeat": repeat, "parallel": parallel}
     for configurations in groups:
         with configurations[0].agent:  # they share the model, which is freed for the next one
             for each in configurations:
                 case_results = _run(tasks, each, results, options.json, **how)
                 summaries += summarise(each.name, tasks, case_results, repeat)
+    if not any(summary.unfinished for summary in summaries):
+        results.expire(each.key(*run) for each in compared if each.reads_live_data for run in runs)
     if options.json:
         for summary in summaries:
             write_json({"type": "summary"} | to_jsonable_python(summary))
