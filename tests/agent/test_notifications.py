@@ -14,6 +14,7 @@ from support.agents import call, payments, scripted
 from support.timers import brisk, until  # noqa: F401
 from thinkact import Approve, Handoff, ModelError, Runner, UsageError
 from thinkact.journal.entries import Entries
+from thinkact.serve import create_app
 
 pytestmark = pytest.mark.usefixtures("brisk")
 
@@ -229,6 +230,17 @@ async def test_with_no_user_a_shared_url_gets_only_reminders_in_words(webhook):
         await all_sent(agent)
     said = [post["message"].splitlines()[:-1] for post in posts["/staff"]]
     assert said == [[], [], ["Drink water"]]
+
+
+async def test_a_shared_url_does_not_get_an_anonymous_customers_reminder(webhook):
+    url, posts = webhook
+    agent = scripted("Hello", "Take your insulin")
+    app = create_app(agent, api_key="k" * 20, notify=[f"{url}/staff"])
+    async with app.state.runner as runner:
+        await runner.aresult(await runner.asubmit("Hi", thread="t"))
+        await runner.apost("Remind me", thread="t")
+        await all_sent(agent)
+    assert [post["message"].splitlines()[:-1] for post in posts["/staff"]] == [[]]
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ class TemporalExecutor:
         if not self._tenants.anonymous_memory:
             return True
         thread = await self._threads.store.aopen(thread_id)
-        return bool(thread and await self._tenants.agent_of(thread) is not self._tenants.agent)
+        return bool(thread and self._tenants.is_anonymous(thread))
 
     async def _connection(self) -> temporalio.client.Client:
         if not (made := self._connections.get()):

@@ -52,10 +52,9 @@ class Channel:
     def _is_for_another(self, notice: Notice) -> bool:
         """Whether this is a shared channel, and the notice is meant for one user.
 
-        A thread with no user may be an anonymous customer's. Only its reminders are taken for
-        the owner's, as they have no other way to arrive.
+        The reminders of whoever runs the agent have no other way to arrive, so they go in full.
         """
-        is_owners = notice.kind == "timer" and not notice.user
+        is_owners = notice.kind == "timer" and not (notice.user or notice.anonymous)
         return isinstance(self._target, str) and notice.audience == "user" and not is_owners
 
     async def send(self, notice: Notice) -> None:

@@ -34,6 +34,8 @@ class Notice:
     pending: Pending | None = None
     """What waits, if anything does."""
     language: Language = "en"
+    anonymous: bool = False
+    """Whether the thread is of a server's caller who named no user, and so may be anyone's."""
 
     @property
     def audience(self) -> Literal["staff", "user"]:
@@ -44,7 +46,7 @@ class Notice:
         return say(self.language, f"notices.{self.kind}")
 
 
-def notices_in(thread: Thread) -> dict[str, Notice]:
+def notices_in(thread: Thread, *, anonymous: bool) -> dict[str, Notice]:
     """The thread's notices, less those for a wait that is over, as yet with no link.
 
     Each is under its place, "POSITION KIND", as one event can give two. Those in the part of a
@@ -61,6 +63,7 @@ def notices_in(thread: Thread) -> dict[str, Notice]:
             text,
             pending=event.pending if isinstance(event, ev.Paused) else None,
             language=thread.turn.language,
+            anonymous=anonymous,
         )
     return found
 

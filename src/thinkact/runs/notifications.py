@@ -23,7 +23,6 @@ from thinkact.core.errors import ClaimLost, ThreadBusy, Unreachable, UsageError
 from thinkact.core.events import Pending
 from thinkact.core.messages import Json, new_id
 from thinkact.core.past import at_hand
-from thinkact.engine.agent import Agent
 from thinkact.engine.log import log_failure
 from thinkact.journal.entries import Entries, JournalEntry
 from thinkact.runs.background import failure_logged, logged
@@ -31,6 +30,7 @@ from thinkact.runs.channels import Channel, Notify, channels_for
 from thinkact.runs.live import Following, Placed
 from thinkact.runs.notices import Link, Notice, link_to, notices_in
 from thinkact.runs.submission import approvals
+from thinkact.runs.tenants import Tenants
 
 POLL_SECONDS = 0.5
 POLL_SHARE = 0.1
@@ -70,7 +70,7 @@ class Notifier:
 
     def __init__(
         self,
-        agent: Agent[Any],
+        tenants: Tenants,
         notify: Notify,
         link: Link,
         approve: Callable[[Pending], bool] | None,
@@ -82,7 +82,8 @@ class Notifier:
                 "or a function of a thread's id."
             )
         self.channels = channels_for(notify)
-        self._agent = agent
+        self._tenants = tenants
+        self._agent = agent = tenants.agent
         self._link = link
         self._approve = approve
         self._store = agent.threads.store
@@ -191,7 +192,8 @@ class Notifier:
             oldest = min([before["read"], *map(_position, before["owed"])])
             if thread and oldest < len(thread.log) - len(at_hand(thread.log)):
                 await thread.aload()
-            notices = notices_in(thread) if thread else {}
+            if thread:
+                notices = notices_in(thread, anonymous=self._tenants.is_anonymous(thread))
             by_rule = approvals(thread.pending, self._approve) if thread else {}
 
         def update(watch: Json) -> bool:

@@ -94,7 +94,7 @@ class Runner(Generic[Output]):
         self.tenants = agent if isinstance(agent, Tenants) else Tenants(agent, workspaces=False)
         self.agent: Agent[Output] = self.tenants.agent
         self.deps = deps
-        self.notifier = Notifier(self.agent, notify, link, approve)
+        self.notifier = Notifier(self.tenants, notify, link, approve)
         self.local = LocalExecutor(
             self.tenants, deps, approve, max_runs, stop_seconds, self.notifier
         )

@@ -53,10 +53,11 @@ class Tenants:
 
     async def agent_of(self, thread: Thread) -> Agent[Any]:
         """The agent for a thread on a worker. The thread says whether it may have a memory."""
-        notes = (event.text for event in at_hand(thread.log) if isinstance(event, Noted))
-        if thread.user is None and NO_MEMORY in notes:
-            return self.marking
-        return await self.agent_for(thread.user)
+        return self.marking if _is_marked(thread) else await self.agent_for(thread.user)
+
+    def is_anonymous(self, thread: Thread) -> bool:
+        """Whether the thread has no user, and may be anyone's and not just the owner's."""
+        return thread.user is None and (not self.anonymous_memory or _is_marked(thread))
 
     @cached_property
     def marking(self) -> Agent[Any]:
@@ -87,6 +88,11 @@ class Tenants:
 class _NoMemoryMark(Toolset):
     async def before_turn(self, context: Context[Any]) -> str:
         return NO_MEMORY
+
+
+def _is_marked(thread: Thread) -> bool:
+    notes = (event.text for event in at_hand(thread.log) if isinstance(event, Noted))
+    return thread.user is None and NO_MEMORY in notes
 
 
 def _marking(agent: Agent[Any]) -> Agent[Any]:
