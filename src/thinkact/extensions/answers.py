@@ -9,7 +9,8 @@ from typing import Any
 from thinkact.core.errors import AskAgain, ToolError
 from thinkact.core.events import CallStarted
 from thinkact.core.messages import Language, language_of
-from thinkact.core.sources import fold, sources_of
+from thinkact.core.source_text import fold
+from thinkact.core.sources import sources_of
 from thinkact.core.thread import Thread
 from thinkact.core.wording import say
 from thinkact.tools.context import Context

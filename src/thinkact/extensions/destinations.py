@@ -16,7 +16,8 @@ from thinkact.core.shapes import (
     items_of,
     values_in,
 )
-from thinkact.core.sources import Sources, SourceText, ask_sources, fold, words_of
+from thinkact.core.source_text import SourceText, fold, words_of
+from thinkact.core.sources import Sources, ask_sources
 from thinkact.core.thread import Thread
 from thinkact.core.wording import clip, say
 from thinkact.tools.context import Context

@@ -11,7 +11,8 @@ from thinkact.core.events import CallFinished
 from thinkact.core.messages import Message
 from thinkact.core.protocol import ASK_USER
 from thinkact.core.shapes import DATE, Value
-from thinkact.core.sources import Sources, fold, words_of
+from thinkact.core.source_text import fold, words_of
+from thinkact.core.sources import Sources
 from thinkact.core.thread import state_of
 from thinkact.extensions.sums import could_be_meant
 from thinkact.tools.context import Context

@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterator
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import Call, Language
 from thinkact.core.shapes import DATE, OWN_DATA, THE_WEB, Value, addresses_in, is_address, values_in
-from thinkact.core.sources import Sources, ask_sources, fold, words_of
+from thinkact.core.source_text import fold, words_of
+from thinkact.core.sources import Sources, ask_sources
 from thinkact.core.terms import required_terms
 from thinkact.core.thread import Thread
 from thinkact.core.wording import clip, say

@@ -10,7 +10,8 @@ from typing import Any
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import Call, Json
 from thinkact.core.shapes import STREET, Value, address_key, is_address, items_of, values_in
-from thinkact.core.sources import Sources, fold, sources_of, words_of
+from thinkact.core.source_text import fold, words_of
+from thinkact.core.sources import Sources, sources_of
 from thinkact.core.wording import clip, say
 from thinkact.extensions.guesses import COMPOSED, KIND, NUMERAL, is_guess
 from thinkact.tools.context import Context
