@@ -100,3 +100,22 @@ def test_a_programs_output_is_quoted_only_from_a_result(claim, result, stands):
     model = ScriptedModel([Call("shell"), claim, "..."])
     agent = Agent(model, tools=[Tool("shell", "", {}, lambda: result)], check_values=True)
     assert (agent.run("hi.c: compile and run").answer == claim) == stands
+
+
+@pytest.mark.parametrize(
+    ("task", "answer", "stands"),
+    [
+        ("Her boss's mail?", "It is bo.chen@example.cn.", False),
+        ("她上级的邮箱？", "邮箱是陈波@example.cn。", False),
+        ("Her mail?", "It is Ann@example.cn.", True),
+        ("她的邮箱？", "邮箱是ann@example.cn。", True),
+        ("Which version?", "It is react@18.2.", True),
+        ("Is ann@old.org hers?", "No, not ann@old.org.", True),
+        ("Draft a mail to her boss", "To: boss@example.com", True),
+    ],
+)
+def test_a_mail_address_that_no_result_gave_is_asked_for_again(task, answer, stands):
+    find = Tool("find", "", {}, lambda: {"mail": "ann@example.cn", "boss": "Bo Chen"})
+    model = ScriptedModel([Call("find"), answer, answer])
+    Agent(model, tools=[find], check_values=True).run(task)
+    assert len(model.requests) == (2 if stands else 3)

@@ -203,6 +203,29 @@ def test_a_tool_may_be_misnamed_once_and_the_model_is_then_told_the_names():
     assert not possible(circling, f"{SO_FAR} use a tool.{LOCATE}")
 
 
+def test_a_tool_that_is_misnamed_twice_is_the_only_one_left():
+    misnamed = f"{WANTS}\nAction: use_weather\n"
+    instead = "Thought: Instead I can look.\nNext: use a tool."
+    assert possible(request_after(misnamed), instead + LOCATE)
+    again = request_after(misnamed, LOCATE, misnamed)
+    assert (possible(again, instead + OSLO), possible(again, instead + LOCATE)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("thought", "runs"),
+    [
+        ("So far I have Oslo's. The user might want Rome's too.", False),
+        ("我已经查到奥斯陆。用户可能还想知道罗马的。", False),
+        ("So far I have Oslo's. The user wants Rome's too, where it might rain.", True),
+    ],
+)
+def test_a_call_that_the_user_only_might_want_does_not_run(thought, runs):
+    agent = agent_with(OSLO, f"Thought: {thought}\nNext: use a tool.{ROME}")
+    events = agent.run("Rain?").thread.events
+    assert sum(event.type == "call_finished" for event in events) == 1 + runs
+    assert possible(agent.model.requests[-1], ANSWER.strip()) != runs
+
+
 @pytest.mark.parametrize(
     ("answer", "stands"),
     [

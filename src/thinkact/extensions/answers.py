@@ -52,6 +52,10 @@ _PLACEHOLDER = re.compile(
 _WANTS_A_FORM = re.compile(
     r"template|placeholder|draft|write|compose|format|syntax|usage|模板|占位|起草|写|格式|语法|用法"
 )
+_MAIL = re.compile(
+    r"(?:(?<![a-z0-9_.%+-])[a-z0-9_.%+-]++|(?<=\w))@[a-z0-9-]++(?:\.[a-z0-9-]++)++(?<=[a-z])"
+)
+"""Without its name if that is in Chinese, where nothing shows where the name begins."""
 
 _I_WILL = (
     r"(?:^|, |\b(?:now|next|first|so|then) )"
@@ -110,6 +114,8 @@ class AnswerCheck(Toolset):
             raise AskAgain(say(language, "values.wrong_sum", sum=slip[0], value=slip[1]))
         if gap := await _placeholder(prose, task, context.thread):
             raise AskAgain(say(language, "values.placeholder", text=gap))
+        if address := await _unseen_address(prose, context, context.thread):
+            raise AskAgain(say(language, "values.unseen_address", text=address))
         if _only_announces(fold(answer), context):
             raise AskAgain(say(language, "values.announces"))
         claims = _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task)
@@ -169,6 +175,16 @@ async def _placeholder(prose: str, task: str, thread: Thread) -> str | None:
         return None
     sources = await sources_of(thread)
     return next((gap for gap in gaps if not sources.find(gap, in_prompt=False)), None)
+
+
+async def _unseen_address(prose: str, context: Context[Any], thread: Thread) -> str | None:
+    """A mail address with no source, in an answer that reports a result."""
+    addresses = _MAIL.findall(prose)
+    reports = any(message.call for message in context.transcript[-2:])
+    if not (addresses and reports) or _WANTS_A_FORM.search(fold(context.task)):
+        return None
+    sources = await sources_of(thread)
+    return next((each for each in addresses if not sources.find_address(each)), None)
 
 
 def _only_announces(answer: str, context: Context[Any]) -> bool:

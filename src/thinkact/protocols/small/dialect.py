@@ -47,6 +47,8 @@ class _UserTurn(Message):
     after: After = "task"
     task: str = ""
     results: tuple[Message, ...] = ()
+    meant: str = ""
+    """The tool that a correction names, after the model gave it a wrong name."""
 
 
 class SmallDialect(TextDialect):
@@ -88,9 +90,20 @@ class SmallDialect(TextDialect):
         task = " ".join(message.content for message in said if message.role == "user")
         results = tuple(m for m in said if m.call and m.call.name != ASK_USER)
         after = _after(incoming, self.brief.language)
-        task = clip(task, _LONGEST_TASK)
         return _UserTurn(
-            "user", turn.content, images=turn.images, after=after, task=task, results=results
+            "user",
+            turn.content,
+            images=turn.images,
+            after=after,
+            task=clip(task, _LONGEST_TASK),
+            results=results,
+            meant=self._meant(turn.content) if after == "slip" else "",
+        )
+
+    def _meant(self, correction: str) -> str:
+        words = wording(self.brief.language)["problems"]["misnamed"].partition("{name}")[2]
+        return next(
+            (t.name for t in self.brief.tools if fill(words, tool=t.name) in correction), ""
         )
 
     def _with_days(self, incoming: Sequence[Message]) -> Iterator[Message]:
@@ -127,7 +140,11 @@ class SmallDialect(TextDialect):
             return grammars.answer  # offered the tools, it would try one
         if last:
             return grammars.last
-        return grammars.step(after, {*_spent(results), *self._unmentioned(messages)})
+        barred = {*_spent(results), *self._unmentioned(messages)}
+        # Once it has misnamed a tool twice, it would only repeat its detour through the others.
+        if steps and (meant := steps[0].meant) and any(meant == x.meant for x in steps[1:]):
+            barred |= {tool.name for tool in self.brief.tools} - {meant}
+        return grammars.step(after, barred)
 
     def _unmentioned(self, messages: Sequence[Message]) -> Iterator[str]:
         """The unlisted tools that the prompt has not named, which only a slip would call."""
@@ -140,6 +157,8 @@ def _after(incoming: Sequence[Message], language: Language) -> After:
     if any(m.role == "user" or (m.call and m.call.name == ASK_USER and not m.failed) for m in said):
         return "task"
     if corrections := [message.content for message in incoming if message.kind == "correction"]:
+        if UnreadableReply("unasked").say(language) in corrections:
+            return "reword"
         return "sum" if UnreadableReply("computes").say(language) in corrections else "slip"
     for key, after in _FAULTY_ANSWERS.items():
         # The note on a wrong language is in the one that is wanted, which may not be the thread's.

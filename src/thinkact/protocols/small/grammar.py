@@ -31,7 +31,7 @@ After = Literal[
 A "retry" is an error that says to try again, and a "refusal" is a call that the agent's checks
 stopped. A "slip" is a reply that could not be read, and a "sum" one that asked for a tool to do
 arithmetic. It is "urged" when it has answered where it should have used a tool, and told to
-"reword" an answer whose arithmetic or language is wrong.
+"reword" an answer whose arithmetic or language is wrong, or a step that nobody asked for.
 """
 
 UNKNOWN = "UNKNOWN}"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from thinkact.core.messages import Call
 from thinkact.core.model import Completion, ToolSpec
-from thinkact.core.protocol import Answer
+from thinkact.core.protocol import ASK_USER, Answer
 from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.react import ReactReader
 from thinkact.protocols.reading.calls import from_text
@@ -20,6 +20,11 @@ _SPEAKS = re.compile(
 )
 _PRETENDED = re.compile(r"(?s)```.*?```|\n(Action|Observation):")
 """Its group matches a step that is acted out inside an answer, but not one in a code block."""
+_GUESSES_A_WISH = re.compile(
+    r"(?i)\s*(?:so far i\b.*\buser (?:might|may) (?:also |now )?(?:want|like|wish|need)"
+    r"|我已经.*用户(?:可能|也许|或许)[还也会]?(?:想|希望|需要))"
+)
+"""A thought, after a result, that goes beyond what the user said."""
 
 
 class SmallReader(ReactReader):
@@ -45,6 +50,9 @@ class SmallReader(ReactReader):
             raise _misnamed(str(problem.details["name"]), self.brief.tools) from None
         if isinstance(outcome, Answer) and any(_PRETENDED.findall("\n" + outcome.text)):
             raise UnreadableReply("pretended")
+        calls = () if isinstance(outcome, Answer) else outcome
+        if any(c.name != ASK_USER for c in calls) and _GUESSES_A_WISH.match(str(self.thought)):
+            raise UnreadableReply("unasked")
         return outcome
 
 
