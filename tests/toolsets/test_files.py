@@ -193,6 +193,15 @@ def test_an_edit_keeps_every_other_byte(files, root, before, old, new, after):
     assert (root / "a").read_bytes() == after
 
 
+def test_an_edit_of_nothing_creates_a_missing_file_and_replaces_none(files, root):
+    assert files.edit_file("src/Hi.java", "", "class Hi {}") == "Wrote src/Hi.java."
+    with pytest.raises(ToolError, match="old is empty"):
+        files.edit_file("src/Hi.java", "", "class Other {}")
+    with pytest.raises(ToolError, match="does not exist"):
+        files.edit_file("src/Ho.java", "Hi", "Ho")
+    assert tree(root) == {root / "src": False, root / "src/Hi.java": b"class Hi {}"}
+
+
 @pytest.mark.parametrize(
     ("old", "message"),
     [("x = 1", "lines 1 and 3"), ('print("x")', "line 2:\n  print\\('x'\\)"), ("", "empty")],

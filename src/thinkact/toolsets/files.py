@@ -109,6 +109,8 @@ class Files(Undoable):
         """Change part of a file."""
         workspace = self._workspace
         real = workspace.locate(path, writing=True)
+        if not old and not os.path.lexists(real):  # many models have learnt to create a file so
+            return self._write([NewFile(path=path, content=new)], context)
         with self._writing.get(), workspace.explaining(real):
             before = self._content(real)
             if not (file := _as_text(before, KnownKeys(self.root, [real]), Placeholders(context))):
