@@ -278,6 +278,8 @@ def test_a_model_that_only_claimed_to_act_is_led_to_its_tools():
     request = request_after("Final Answer: I have sent it.", task="Send it.", check_values=True)
     lead = "Thought: I have not used my tools yet, so I will first use one."
     assert possible(request, f"{lead}\nNext: use a tool.{OSLO}")
+    assert not possible(request, f"{lead}\nNext: use a tool.\nAction: None{ANSWER}")
+    assert possible(request, f"{lead}\nNext: reply to the user.{ANSWER}")
 
 
 def test_a_wrong_sum_can_only_be_answered_again():

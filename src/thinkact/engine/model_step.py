@@ -40,6 +40,7 @@ from thinkact.engine.withholding import blame_task, is_task_new, trials
 MAX_OVERFLOWS = 3
 MIN_SECONDS_FOR_LAST_REPLY = 10.0
 _UNFINISHED = Completion()
+_WITHDRAWN = "the answer so far is withdrawn"
 
 logger = logging.getLogger("thinkact")
 
@@ -255,7 +256,7 @@ class _Reply:
     async def _show_answer(self, answer: str) -> None:
         """Send the rest of the answer, so that the answer deltas add up to exactly that."""
         if not answer.startswith("".join(self._answer)):
-            await self.retract("that was not the answer")
+            await self.retract(_WITHDRAWN)
         if self._answer or not self._run.parent:
             await self._show("answer", answer[sum(map(len, self._answer)) :])
 
@@ -340,7 +341,7 @@ class _Reply:
         if problem:
             return await self._as_unreadable(reading, problem)
         if self._answer:
-            await self.retract("that was not the answer")
+            await self.retract(_WITHDRAWN)
         if not checks_of(self._run, "output"):
             return [self._replied(reading, calls)]
         passed = tuple([await guarded_question(self._run, call) for call in calls])
@@ -351,7 +352,7 @@ class _Reply:
         self, reading: Reading, problem: str, by: str = ""
     ) -> list[ev.StoredEvent]:
         if self._answer:
-            await self.retract("that was not the answer")  # the next event says why
+            await self.retract(_WITHDRAWN)  # the next event says why
         wired, finish = self._completion.calls, self._completion.finish
         replied = await guarded_reply(self._run, self._replied(reading), unread=True)
         return [replied, ev.Unreadable(problem, wired, finish, by=by, thread_id=self._id)]

@@ -78,7 +78,8 @@ class Grammars:
             # Offered a list of tools, the model picks one even when it has finished. So it first
             # says whether it needs any. Offered a question, it would ask what a tool can tell.
             may_answer = not (asks and after == "refusal")  # it would claim to have done it
-            moves = [f'" use a tool." {GAP} {_either([act, *["answer"] * may_answer])}']
+            may_back_out = may_answer and after != "urged"  # it would repeat the same answer
+            moves = [f'" use a tool." {GAP} {_either([act, *["answer"] * may_back_out])}']
             moves += [
                 f'" ask the user." {GAP} ask'
                 for _ in asks
