@@ -300,6 +300,13 @@ def test_the_diff_applies_as_a_patch(root):
     assert tree(root) == before
 
 
+def test_each_of_a_turns_changes_to_one_file_shows_its_own_diff(root, caplog):
+    thread = turn(root, "echo one > a", "echo two > a", "rm a")
+    diffs = [event.notes["diff"] for event in thread.events if event.type == "call_finished"]
+    assert [diff.partition("@@\n")[2] for diff in diffs] == ["+one\n", "-one\n+two\n", "-two\n"]
+    assert not caplog.text
+
+
 def test_the_diff_reads_any_encoding_and_shows_no_key(root):
     key, text = "sk-0123456789abcdefghij", "第一行，你好世界\n"
     fill(root, {".env": f"API_KEY={key}\n", "sub/prod.env": "HOST=inner\n", "bin": b"\0\1"})

@@ -149,6 +149,7 @@ class ChangeRecorder:
         try:
             with watching(self._workspace) as watcher:
                 text = preview(self._workspace, watcher.store, watcher.end(call))
+                watcher.store.prune()  # last, as the diff reads versions that undo does not need
         except StorageError as error:
             logger.warning("A change could not be recorded yet. %s", error)
             return

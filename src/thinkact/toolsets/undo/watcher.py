@@ -93,7 +93,6 @@ class Watcher:
             )
             self._add(call.turn, [unknown])
         self.store.end_call(call)
-        self.store.prune()
         self.store.commit()
         pulse_file(self.store.folder, call).unlink(missing_ok=True)
         if call.id in self._died:
