@@ -84,6 +84,33 @@ def test_a_turn_opens_with_an_answer_calls_of_one_tool_or_a_missing_value(rest, 
     assert possible(request_after(), WANTS + rest) == allowed
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ('print("Hi there");', None),
+        ('void f() { g("a", "b"); }', None),
+        ('x = "{so}" + y["k"]', None),
+        ('echo "你好\\n" \\"ok\\"', 'echo "你好\n" "ok"'),
+        ("print(", None),
+        ("a = ", None),
+    ],
+)
+@pytest.mark.parametrize("rest", ["", ', "days": 2'])
+def test_a_text_may_hold_quotes_that_the_model_forgot_to_escape(written, meant, rest):
+    reply = f'{WANTS}\nAction: weather\nAction Input: {{"city": "{written}"{rest}}}'
+    assert possible(request_after(), reply)
+    events = agent_with(reply).run("Rain?").thread.events
+    calls = [event.call for event in events if event.type == "call_finished"]
+    assert [call.arguments["city"] for call in calls] == [meant or written]
+
+
+@pytest.mark.parametrize("written", ['f("it\'s")', 'f("a}b")'])
+def test_a_text_whose_bare_quotes_hide_its_end_is_corrected_and_never_cut(written):
+    request = request_after(f'{WANTS}\nAction: weather\nAction Input: {{"city": "{written}"}}')
+    assert len(request.messages) == 3
+    assert "dry" not in request.messages[-1].content
+
+
 def test_a_call_that_breaks_off_does_not_run_and_its_question_is_asked():
     agent = agent_with(WANTS + GAP + ASK, WANTS + OSLO)
     result = agent.run("Rain?")

@@ -36,6 +36,13 @@ arithmetic. It is "urged" when it has answered where it should have used a tool,
 
 UNKNOWN = "UNKNOWN}"
 """Ends the arguments at a value that the model does not have. No JSON can end like this."""
+_CHARACTER = r'(?:[^"\\\x00-\x1f]|\\["\\\/bfnrt]|\\u[0-9a-fA-F]{4})'
+_QUOTED = rf'[(\[{{=+ ]"[^"\\\x00-\x20,:}}\]]{_CHARACTER}*"'
+TEXT = rf'"(?:{_QUOTED}|{_CHARACTER})*"'
+"""A JSON string that may also hold bare pairs of quotes, as in `print("hi")`.
+
+A small model forgets to escape them. Held to JSON, its code would be cut off at the first.
+"""
 _SENTENCE = r"/([^\n.。]|\.[^\n ]){1,240}[.。]?/"
 _ACTION = '"Action:"'
 """It stands apart from the name. Otherwise each token that could end a thought is tried with
@@ -141,7 +148,7 @@ class Grammars:
         rules = (rule for n, tool in enumerate(self._tools) for rule in _call_rules(n, tool))
         names = " | ".join(f"{literal(tool.name)}i" for tool in self._tools)
         stray = f'STRAY: " " (/[a-z][a-z0-9_]{{2,40}}/ & ~("none" | {names}))'
-        return "\n".join([self._endings, stray, *rules])
+        return "\n".join([self._endings, stray, f"TEXT: /{TEXT}/", *rules])
 
     def _say(self, key: str) -> str:
         return literal(text) if (text := self._words[key]) else ""
@@ -164,12 +171,19 @@ def _call_rules(n: int, tool: ToolSpec) -> Iterator[str]:
     pairs = []
     for k, name in enumerate(names):
         yield f"key{n}_{k}: {literal((', ' if k else '{') + literal(name) + ': ')}"
-        yield f"value{n}_{k}: {listing.value(schemas[name], tool.parameters)}"
+        yield f"value{n}_{k}: {_value(schemas[name], tool)}"
         pairs.append(f"key{n}_{k} value{n}_{k}")
     given = [pair if k < len(needed) else f"({pair})?" for k, pair in enumerate(pairs)]
     yield f'call{n}: head{n} {" ".join(given)} "}}"'
     for k in range(len(needed)):
         yield f"gap{n}_{k}: head{n} {' '.join(pairs[:k])} key{n}_{k} {literal(UNKNOWN)} {GAP}"
+
+
+def _value(schema: object, tool: ToolSpec) -> str:
+    rules = dict(schema) if isinstance(schema, dict) else {}
+    for note in ("title", "description", "default"):
+        rules.pop(note, None)
+    return "TEXT" if rules == {"type": "string"} else listing.value(schema, tool.parameters)
 
 
 def _required(tool: ToolSpec) -> list[str]:

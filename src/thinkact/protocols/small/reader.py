@@ -12,9 +12,10 @@ from thinkact.protocols.problems import UnreadableReply
 from thinkact.protocols.react import ReactReader
 from thinkact.protocols.reading.calls import from_text
 from thinkact.protocols.reading.scanner import Marks
-from thinkact.protocols.small.grammar import UNKNOWN
+from thinkact.protocols.small.grammar import TEXT, UNKNOWN
 from thinkact.protocols.small.tools import ARITHMETIC, meant_by
 
+_TEXT = re.compile(rf"(?<!\\){TEXT}")
 _SPEAKS = re.compile(
     r"(?:reply|respond|answer|say|tell|inform|notify|remind)(?:_to)?(?:_the)?(?:_user)?"
 )
@@ -35,7 +36,7 @@ class SmallReader(ReactReader):
     def take_call(self, tool: ToolSpec, value: str, markup: slice) -> None:
         if value.endswith(UNKNOWN):
             return
-        self.call(tool, lambda: from_text(tool, value), markup)
+        self.call(tool, lambda: from_text(tool, _TEXT.sub(_escaped, value)), markup)
         *earlier, call = self.calls
         if any(is_same(call, other) for other in earlier):  # it would go on repeating itself
             self.calls.pop()
@@ -54,6 +55,12 @@ class SmallReader(ReactReader):
         if any(c.name != ASK_USER for c in calls) and _GUESSES_A_WISH.match(str(self.thought)):
             raise UnreadableReply("unasked")
         return outcome
+
+
+def _escaped(string: re.Match[str]) -> str:
+    """A `TEXT` as a JSON string."""
+    body = re.sub(r'(\\.)|"', lambda found: found[1] or '\\"', string[0][1:-1])
+    return f'"{body}"'
 
 
 def _misnamed(name: str, tools: Sequence[ToolSpec]) -> UnreadableReply:
