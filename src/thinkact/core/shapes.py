@@ -46,6 +46,10 @@ _IDENTIFIES = re.compile(
     r"|number of (?:the|an?) (?:order|account|ticket|invoice|booking)\b",
     re.IGNORECASE,
 )
+_LABELLED_ID = re.compile(
+    rf"(?:{_IDENTIFIES.pattern}|\b(?:order|ticket|invoice|booking)(?= #))(?: is\b|[为是 :#\[(【])*+"
+    r"(\+?[a-z]{0,4}[_-]?\d{3}[a-z\d]*+(?:[ _-]\d{3,}+)*+)"
+)
 STREET = re.compile(
     r"(?<!\d)\d+ (?:\w+ ){1,3}(?:st|street|ave|avenue|rd|road|ln|lane|blvd|boulevard|dr|drive)\b"
     r"[\w ,.#-]{0,60}|\w{1,30}[路街道巷]\d+号[\w-]{0,20}"
@@ -69,6 +73,11 @@ THE_WEB = re.compile(
 def addresses_in(text: str) -> list[str]:
     """The mail addresses and URLs in a text."""
     return [found.rstrip(_PUNCTUATION) for found in _ADDRESS.findall(text)]
+
+
+def labelled_ids_in(folded: str) -> list[str]:
+    """What a folded text calls an id, as in "ticket number 4521" or "单号 bx-918"."""
+    return _LABELLED_ID.findall(folded)
 
 
 def address_keys(text: str) -> set[str]:

@@ -9,7 +9,16 @@ from typing import Any
 
 from thinkact.core.errors import ToolError
 from thinkact.core.messages import Call, Json
-from thinkact.core.shapes import STREET, Value, address_key, is_address, items_of, values_in
+from thinkact.core.shapes import (
+    STREET,
+    Value,
+    address_key,
+    addresses_in,
+    is_address,
+    items_of,
+    labelled_ids_in,
+    values_in,
+)
 from thinkact.core.source_text import fold, words_of
 from thinkact.core.sources import Sources, sources_of
 from thinkact.core.wording import clip, say
@@ -63,9 +72,14 @@ class ValueCheck(Toolset):
         sources = await sources_of(context.thread)
         if sources.has_pictures:
             return
+        acts_outside = not (tool.read_only or tool.contained)
         for value in _with_lists_split(call.arguments, tool):
             if is_guess(value, tool, sources, context) or _is_invented(value, sources, context):
-                facts = {"value": clip(value.text, 200), "parameter": value.parameter}
+                invented = value.text
+            else:
+                invented = next(_invented_within(value.text, sources), "") if acts_outside else ""
+            if invented:
+                facts = {"value": clip(invented, 200), "parameter": value.parameter}
                 raise ToolError(say(context.language, "values.invented", **facts))
 
 
@@ -110,6 +124,17 @@ def _is_invented(value: Value, sources: Sources, context: Context[Any]) -> bool:
     else:
         return False
     return _is_only_an_example(value, sources) or not is_known(text, sources)
+
+
+def _invented_within(text: str, sources: Sources) -> Iterator[str]:
+    """The ids, mail addresses and URLs that have no source, in a text such as a mail's body."""
+    for each in labelled_ids_in(fold(text)):
+        if not (_id_is_known(each, sources) or sources.find_word(re.sub(r"\D", "", each))):
+            yield each
+    # Chinese puts no space after a link, and a bare name such as ASP.NET need be no site.
+    for each in addresses_in(re.sub(r"[^\x00-\x7f]+", " ", text)):
+        if re.search("@|://", each) and not _address_is_known(each, sources):
+            yield each
 
 
 def _describes_itself(value: Value) -> bool:
