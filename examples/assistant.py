@@ -13,7 +13,7 @@ from thinkact.toolsets import Reminders, Search
 search = [Search("tavily")] if "TAVILY_API_KEY" in os.environ else []
 agent = Agent(
     tools=[Reminders(), *search],
-    instructions="You are a personal assistant. Answer briefly.",
+    instructions="You are a personal assistant. Remember facts about the user. Answer briefly.",
     memory=Memory("assistant-memory.db"),
     journal="assistant.db",  # so that reminders outlast this process
     ask_user=False,
