@@ -121,7 +121,14 @@ def test_staff_reply_from_their_queue_and_hand_back(visit, desk):
     staff.get_by_role("link", name="1 to answer").click()
     row = staff.locator(".rows > a")
     expect(row).to_contain_text("ann · A person, pleaseNeeds a replyCharged <b>twice</b>")
+    loading = []
+    staff.route(re.compile(r"/threads/\w+\?"), lambda route: loading.append(route), times=1)
     row.click()
+    expect(staff.locator(".loading")).to_be_visible()
+    assert staff.locator(".composer").is_hidden()  # it cannot yet tell a reply from Ann's message
+    while not loading:
+        staff.wait_for_timeout(20)
+    loading[0].continue_()
     say(staff, "I am <u>here</u>")
     expect(staff.locator(".chat .speaker")).to_have_text("Staff · boss")
     poll(customer)

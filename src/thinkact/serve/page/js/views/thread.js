@@ -65,6 +65,8 @@ export class ThreadView {
       send: (message, answers) => this.#send(message, answers),
       stop: () => this.#attempt(() => api.cancel(this.#thread)),
     });
+    // In another user's thread, only its summary tells whether the box writes a staff reply.
+    this.composer.element.hidden = Boolean(name.user) && name.user !== shell.agent.user;
     this.#staffBar = new StaffBar({
       handBack: (note, requestId) => this.#run(api.handBack(this.#thread, note, requestId)),
       changed: () => this.#update(),
@@ -118,6 +120,7 @@ export class ThreadView {
     const ending = [this.#unread.element, h("div.ending", this.#carryOn, this.#stillWaits)];
     fill(this.#content, origin, this.#transcript.element, ending);
     this.#update();
+    if (!this.#isMine && document.activeElement === document.body) this.focus();
     if (summary.running) this.#follower.follow();
   }
 
