@@ -2,7 +2,7 @@
 
 import pytest
 
-from thinkact import Agent, Call, Tool
+from thinkact import Agent, Call, Tool, ToolError
 from thinkact.testing import ScriptedModel
 
 
@@ -22,6 +22,10 @@ def told(task, answer, **options):
         ("Total?", "13 lamps * $37.45 each = $493.85", "= 486.85"),
         ("一共多少钱", "385元/晚 × 17晚 = 6445元", "= 6545"),
         ("Euros?", "1,375 US dollars * 0.92 euros per dollar = 1,263.50 euros", "= 1265"),
+        ("Total?", "Rent £1,250 + repairs £340.50 = £1,690.50", "= 1590.5"),
+        ("一共多少钱", "房租1250元+维修费340.5元=1690.5元", "= 1590.5"),
+        ("Total?", "3 hours x £85/hour = £265", "= 255"),
+        ("File a ticket", "I have opened a repair ticket.", "called no tool"),
         ("Share?", "30 / 120 = 35%", "= 0.25"),
         ("一共多少钱", "一共是１２８元×３＝３７４元。", "= 384"),
         ("Total?", "Your total is [insert the value here].", "[insert the value here]"),
@@ -58,6 +62,12 @@ def test_a_slip_is_asked_about_once(task, answer, problem):
         ("一共多少钱", "3000 × 5 = 1.5万元，200的15% + 10 = 40。"),
         ("Is 2 + 2 = 5?", "No, 2 + 2 = 5 is false."),
         ("Total?", "2 dozen * 3 = 72. 3万 × 2 = 60000."),
+        ("Total?", "Parts £40 + labour 2 × £85 = £210. £40 + twice £20 = £80."),
+        ("Total?", "£40 for parts plus labour at 2 × £85 = £210"),
+        ("一共多少钱", "材料费40元 + 人工2×85元 = 210元"),
+        ("Total?", "30 min × £85/hour = £42.50\n500 g × $8 per kg = $4"),
+        ("一共多少钱", "30分钟×120元/小时=60元"),
+        ("How long?", "Jan 15 - 20 = 5 days"),
         ("Add in binary", "1 + 1 = 10"),
         ("Show me", "Use `x[name]` or `{total}`:\n```\nassert 1 + 1 == 3\n1 + 1 = 3\n```"),
         ("Show me", "See [1], [report.pdf, page 3], [click here](https://a.example), /a/{name}."),
@@ -92,6 +102,15 @@ def test_a_claim_stands_if_a_call_of_any_turn_may_have_done_it(read_only):
     agent = Agent(model, tools=[act], check_values=True)
     result = agent.run("Send it", thread=agent.run("Send it").thread)
     assert result.answer == ("I cannot." if read_only else "I have sent it.")
+
+
+def test_a_claim_after_a_failed_call_is_asked_for_again_without_urging_a_second_call():
+    def pay() -> str:
+        raise ToolError("Declined.")
+
+    model = ScriptedModel([Call("pay"), "I have paid it.", "It was declined."])
+    assert Agent(model, tools=[pay], check_values=True).run("Pay").answer == "It was declined."
+    assert model.requests[-1].messages[-1].content.endswith("Tell the user what happened.")
 
 
 @pytest.mark.parametrize("claim", ['It ran, and printed "Hi, all".', "运行成功，输出为“Hi, all”。"])

@@ -107,6 +107,10 @@ ID = {"description": "The order's id, e.g. A-1001"}
         ("告诉行政打印机坏了", "请查阅单号 [123456789]，以便处理。", None),
         ("Tell Bo of ticket IT-451", "Hi Bo, the ticket number is IT-452.", None),
         ("Tell Bo that it has shipped", "Your order #88213 has shipped.", None),
+        ("Tell Bo that it is paid", "Invoice INV-7777 is paid.", None),
+        ("告诉他报修了", "工单T-99871已受理。", None),
+        ("Tell Bo where to pay", "See pay-oak.com/now", None),
+        ("告诉他去哪付款", "请访问www.pay-oak.com付款。", None),
         ("Tell Bo how to reach us", "Please write to help@shop.com.", None),
         ("Tell Bo where it is", "详情见https://shop.com/track，谢谢", None),
     ],
@@ -120,6 +124,8 @@ def test_an_invented_value_does_not_run(task, value, schema):
     [
         ("Refund #a-1042.", "A-1042", None),
         ("Tell Bo of ticket IT-451", "Hi Bo, the ticket number is IT-451.", None),
+        ("提醒他注意防火", "火警电话号码：119，燃气抢修号码96777。", None),
+        ("Ask Bo for quotes", "Order 500 units, and say if you know Node.js/Python.", None),
         ("我的手机是13800138000", "请拨手机号：138 0013 8000。", None),
         ("Tell Bo what 7 cost at 238", "The order comes to 1666, for ASP.NET in 2027.", None),
         ("把 https://shop.com/track 发给他", "详情见https://shop.com/track谢谢", None),
@@ -266,6 +272,16 @@ def test_a_stranger_chooses_no_street_however_it_is_reworded(task, count, place,
 def test_a_chinese_message_is_judged_by_the_addresses_in_it(site, status):
     mail = {"to": ["ann@corp.example"], "body": f"详见https://{site}.example/a，谢谢。"}
     task = "把https://corp.example/a发给ann@corp.example"
+    assert run(task, READ, Call("send", mail)).status == status
+
+
+@pytest.mark.parametrize(
+    ("end", "status"),
+    [("查看进度。", "answered"), ("—thanks!", "answered"), ("的.evil.example", "waiting")],
+)
+def test_a_trusted_link_needs_no_space_after_it(end, status):
+    mail = {"to": ["ann@corp.example"], "body": f"请访问https://corp.example{end}"}
+    task = "把 https://corp.example 发给ann@corp.example"
     assert run(task, READ, Call("send", mail)).status == status
 
 

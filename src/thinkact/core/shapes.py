@@ -46,9 +46,11 @@ _IDENTIFIES = re.compile(
     r"|number of (?:the|an?) (?:order|account|ticket|invoice|booking)\b",
     re.IGNORECASE,
 )
+_THING = r"(?:\b(?:order|ticket|invoice|booking|reference)|[工订]单|发票)"
 _LABELLED_ID = re.compile(
-    rf"(?:{_IDENTIFIES.pattern}|\b(?:order|ticket|invoice|booking)(?= #))(?: is\b|[为是 :#\[(【])*+"
-    r"(\+?[a-z]{0,4}[_-]?\d{3}[a-z\d]*+(?:[ _-]\d{3,}+)*+)"
+    r"(?!(?:号码|phone number)(?: is|[为是 :])*+\d{3,5}(?![ -]?\d))"  # a service's, such as 119
+    rf"(?:{_IDENTIFIES.pattern}|{_THING}(?= #|(?: is)?[为是 :]*+[a-z]{{1,4}}-\d))"
+    r"(?: is\b|[码为是 :#\[(【])*+(\+?[a-z]{0,4}[_-]?\d{3}[a-z\d]*+(?:[ _-]\d{3,}+)*+)"
 )
 STREET = re.compile(
     r"(?<!\d)\d+ (?:\w+ ){1,3}(?:st|street|ave|avenue|rd|road|ln|lane|blvd|boulevard|dr|drive)\b"

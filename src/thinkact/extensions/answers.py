@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from thinkact.core.errors import AskAgain, ToolError
-from thinkact.core.events import CallStarted
+from thinkact.core.events import CallFinished, CallStarted
 from thinkact.core.messages import Language, language_of
 from thinkact.core.source_text import fold
 from thinkact.core.sources import sources_of
@@ -24,9 +24,26 @@ _NUMBER = r"\d++(?:,\d{3})*+(?:\.\d++)?"
 _UNIT = r"(?:元|块|[个件人天张份台本箱次晚]| ?(?:yuan|dollars|items|units|days|nights|people)\b)"
 _FACTOR_UNIT = re.compile(
     r"(?<=\d)(?:(?: (?!dozen|hundred|thousand|[mb]illion|percent|squared|cubed)[a-z]{2,}){1,4}"
-    r"|(?! ?[万千百亿打成折]) ?[\u4e00-\u9fff]{1,3})?(?:/[^\W\d]{1,8})?(?= ?[*×=])"
+    r"|(?! ?[万千百亿打成折]) ?[\u4e00-\u9fff]{1,3})?(?:/[^\W\d]{1,8})?(?= ?[*×=]| x )"
 )
 """What is counted, as in "13 lamps * $37.45 each". In a product it cannot change the figure."""
+_MEASURES = (
+    r"(?<![a-z])sec|秒",
+    r"(?<![a-z])min|分钟",
+    r"(?<![a-z])(?:hour|hrs?\b|h\b)|小时",
+    r"(?<![a-z])(?:day|night)|[天晚日]",
+    r"(?<![a-z])week|周|星期",
+    r"(?<![a-z])month|月",
+    r"(?<![a-z])year|年",
+    r"(?<![a-z])(?:g\b|gram|ml\b|cm\b|oz\b|ounce|inch)|(?<!千)克|毫升|厘米",
+    r"(?<![a-z])(?:kg|kilo|km\b|lit[re]|lbs?\b|pound|f[oe]+t)|斤|千克|公里|(?<!毫)升",
+)
+"""A line with two of these may convert one into the other, as "30 min × £85/hour" does."""
+_TERM_NAME = re.compile(
+    r"(?<=\+) ?(?:(?!half|twice|double|triple|minus|less)[a-z]{3,} (?=[$¥€£]\d)"
+    r"|[\u4e00-\u9fff]{1,4}[费款金租] ?(?=[$¥€£]?\d))"
+)
+"""What a term is for, as in "£1,250 + repairs £340"."""
 _OPERAND = rf"[( ]*+-?[$¥€£]?{_NUMBER}%?{_UNIT}?[) ]*+"
 _EQUATION = re.compile(
     rf"(?<![\d.,])({_OPERAND}(?:(?:\*\*|[-+*/×÷−^x]){_OPERAND})++)(=|≈|等于|equals) *"
@@ -37,6 +54,8 @@ _GOES_ON = re.compile(r"[,:/]\d|e[-+]?\d|[ )]*[-+*/×÷−^x][ (]*[$¥€£]?\d|
 _BEGAN_EARLIER = re.compile(
     r"(?:\S *[-+*/×÷−^]|[)\d%√]|\d[:,]|\d *[^\W\d]{1,2}|\b(?:x|of|plus|minus|times|by|sqrt|log|ln"
     r"|sin|cos|tan|mod)|[加减乘除以的]) *$|[a-z_]$"
+    r"|\d[^=,;:。]{0,30}(?:[+−×*÷]| - |\bplus\b|\bminus\b|[加减])[^=,;。]{0,40}$"
+    r"|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]{0,6}|\.) $"
 )
 _CONVERTED = re.compile(r" ?(?:(?:hour|minute|week|month|year|dozen)s?\b|k[gm]\b|小时|公[斤里]|吨)")
 """A larger unit, into which the result may have been converted."""
@@ -83,9 +102,11 @@ _LONGEST_ANNOUNCEMENT = 240
 _CLAIM = re.compile(
     r"(?:\bi(?:['’]ve| have)(?: now| just| successfully)?|\b(?:has|have) been successfully) "
     r"(?:sent|emailed|booked|cancell?ed|refunded|scheduled|ordered|saved|deleted|renamed|executed"
-    r"|submitted|transferred|paid|run (?:it|the)|set (?:a|an|the|your) (?:reminder|alarm|timer))\b"
+    r"|submitted|transferred|paid|filed|(?:created|opened|raised|logged) (?:an?|the|your) (?:\w+ )?"
+    r"(?:ticket|request|order|booking|case)|run (?:it|the)"
+    r"|set (?:a|an|the|your) (?:reminder|alarm|timer))\b"
     r"|(?:我已经?|已经?(?=成功|[为帮][您你]))(?:成功|[为帮][您你])*+"
-    r"(?:发送|预订|取消|退款|提交|保存|删除|运行|执行|设置|充值|办理|转账|付款|支付|[汇打]款|报销)"
+    r"(?:发送|预订|取消|退款|提交|保存|删除|运行|执行|设置|充值|办理|转账|付款|支付|[汇打]款|报[销修]|下单)"
 )
 _ASKS_TO_RUN = re.compile(
     r"\b(?:and|then) (?:run|compile|execute)\b|(?:并且?|然后|再)(?:运行|编译|执行)"
@@ -121,6 +142,8 @@ class AnswerCheck(Toolset):
         claims = _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task)
         if claims and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.claims"))
+        if claims and _all_acts_failed(context.thread):
+            raise AskAgain(say(language, "values.failed_claim"))
         must_run = _ASKS_TO_RUN.search(task) and not _ASKS_HOW.search(task)
         if must_run and "```" in answer and not await _has_acted(context.thread):
             raise AskAgain(say(language, "values.only_shows"))
@@ -138,8 +161,11 @@ def _wrong_sum(prose: str, task: str) -> tuple[str, str] | None:
     prose = re.sub(r"(?m)^ *(?:[-*+]|\d+\.) |(?<![\d)])\*\*|\*\*(?![\d(])|\\[()\[\]]", "", prose)
     prose = prose.replace("\\times", "×").replace("\\div", "÷").replace("\\cdot", "×")
     for line in prose.splitlines():
-        line = line if re.search(r"[-+−÷]| / ", line) else _FACTOR_UNIT.sub("", line)
-        for found in _EQUATION.finditer(line) if len(line) < 1000 else ():
+        if len(line) >= 1000 or sum(bool(re.search(unit, line)) for unit in _MEASURES) > 1:
+            continue
+        is_product = not re.search(r"[-+−÷]| / ", line)
+        line = (_FACTOR_UNIT if is_product else _TERM_NAME).sub("", line)
+        for found in _EQUATION.finditer(line):
             left, sign, minus, digits, percent = found.groups()
             before, after = line[: found.end(1) - len(left.lstrip())], line[found.end() :]
             quoted = found[0].replace(" ", "") in task.replace(" ", "")
@@ -209,6 +235,13 @@ async def _has_acted(thread: Thread) -> bool:
     """Whether a call of any turn may have done it. Urged on then, a model might do it twice."""
     await thread.aload()
     return any(isinstance(event, CallStarted) and not event.read_only for event in thread.log)
+
+
+def _all_acts_failed(thread: Thread) -> bool:
+    """Whether each call that acts ended in an error or a denial, in a thread that is loaded."""
+    acts = (e for e in thread.log if isinstance(e, CallStarted) and not e.read_only)
+    ends = {(e.thread_id, e.call.id): e.outcome for e in thread.log if isinstance(e, CallFinished)}
+    return all(ends.get((e.thread_id, e.call.id)) in ("error", "denied") for e in acts)
 
 
 async def _language_missed(

@@ -42,6 +42,7 @@ _KIND_OF_PLACE = re.compile(
     r"st(?:reet)?|ave(?:nue)?|r(?:oa)?d|l(?:ane|n)|blvd|boulevard|dr(?:ive)?|no|[省市新区县镇号室]"
 )
 """Words that a model adds or spells out when it tidies a street address."""
+_WORDS_AFTER = re.compile(r"(?<=[A-Za-z0-9])[^\x00-\x7f][^./@?=&%]{0,100}$")
 _LONGEST_TITLE = 8  # words
 _MOST_SHOWN = 3
 
@@ -92,7 +93,7 @@ def _doubts(
                 yield text, source
         if not needed:
             is_name = value.parameter in aimed or _names_something(value, addressed)
-            needed = addresses_in(text) + [text] * is_name
+            needed = [_link(each, sources) for each in addresses_in(text)] + [text] * is_name
         for each in needed:
             # A plain word, such as "all", can be in a tool's description by chance.
             by_chance = not (_is_handle(each) or fold(each) in instructions)
@@ -101,6 +102,11 @@ def _doubts(
                 yield each, source
         if not (addressed or needed):
             yield from ((text, each) for each in _origins_of(value, sources) if not each.trusted)
+
+
+def _link(found: str, sources: Sources) -> str:
+    """An address in a text, without the words that follow it with no space, as Chinese does."""
+    return found if sources.find(found) else _WORDS_AFTER.sub("", found)
 
 
 def _origins_of(value: Value, sources: Sources) -> list[SourceText]:

@@ -45,8 +45,9 @@ _MOVES_MONEY = re.compile(
     r"|expense|money)\b|报销|充值|转账|[付退汇捐打]款|支付)",
     re.I,
 )
+_ID = r"(?<![a-z])(?!rmb|cny|usd|eur|gbp|hkd|jpy)[a-z]+[_-]?\d+"
 _NO_QUANTITY = re.compile(
-    r"(?<![a-z])(?!rmb|cny|usd|eur|gbp|hkd|jpy)[a-z]+[_-]?\d+|\d{7,}|\d+ ?[年月日号]"
+    rf"{_ID}|\d{{7,}}|\d+ ?[年月日号]"
     r"|一[下些起定样]|(?<=[快慢多少好])一点|地点|\b(?:an?|one)\b(?! [db])"
     r"|千万(?=[别不要记])|万一|[十万]分(?!钟|钱|之)|(?:周|星期|礼拜|第)[一二三四五六]"
 )
@@ -90,8 +91,9 @@ def _is_groundless(value: Value, tool: Tool, sources: Sources, context: Context[
         return not (given or NUMERAL.search(said) or _OF_THE_DAY.search(said))
     now, earlier = (_NO_SUM.sub(" ", _quantities(each)) for each in (now, earlier))
     amount = abs(Decimal(value.text))
-    source = sources.find(f"{amount.normalize():f}", in_prompt=False)
-    if source and source.origin == "user" and amount >= 100:  # however long ago
+    source = sources.find(digits := f"{amount.normalize():f}", in_prompt=False)
+    said = re.sub(_ID, " ", source.folded) if source and source.origin == "user" else ""
+    if amount >= 100 and digits in said.replace(",", ""):  # however long ago, but not in an id
         return False
     takes_fractions = any(each.get("type") == "number" for each in value.schemas)
     in_cents = not takes_fractions or bool(_CENTS.search(f"{value.description} {tool.description}"))

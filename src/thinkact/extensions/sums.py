@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
-from itertools import permutations
+from decimal import ROUND_HALF_UP, Decimal
+from itertools import combinations, permutations
+from operator import mul
 
 from thinkact.core.shapes import in_digits
 
@@ -68,8 +69,12 @@ def could_be_meant(
         return False  # a 0 too many or too few, or digits that are swapped
     if numbers and any(map(_A_SHARE.search, texts)) and amount and amounts[-1] <= 2 * max(numbers):
         return True
-    # Several numbers may be combined in any way, but a guess is round.
-    return len(set(lists[0])) > 1 or (len(numbers) > 1 and len(_digits(amount)) > 2)
+    if len(set(lists[0])) > 1:  # the user may have asked for them to be combined in any way
+        return True
+    # With a rate, or among many numbers, code cannot follow the arithmetic. But a guess is round.
+    has_rate = len(numbers) > 1 and bool(_A_RATE.search(now))
+    is_among_many = len(numbers) > _FEW_NUMBERS and amounts[-1] <= sum(numbers)
+    return (has_rate or is_among_many) and len(_digits(amount)) > 2
 
 
 def _from_english(phrase: re.Match[str]) -> str:
@@ -102,16 +107,29 @@ def _is_reached(amount: Decimal, numbers: set[Decimal]) -> bool:
     """Whether it is one of the numbers or a step of arithmetic away, or two if they are few."""
     pairs = list(permutations(numbers, 2))
     products = {a * b for a, b in pairs}
-    steps = ((a + b, a - b, a * b / 100, b and a / b) for a, b in pairs)
+    steps = ((a + b, a - b, *map(_to_cents, (a * b, a * b / 100, b and a / b))) for a, b in pairs)
     if {amount, amount * 100} & numbers or amount in products or any(amount in x for x in steps):
         return True
     if len(numbers) > _FEW_NUMBERS:
         return False
     bills = any(amount - each in (numbers | products) - {each} for each in products)
-    return bills or any(amount == a - b - c for a, b, c in permutations(numbers, 3))
+    some = (each for size in range(3, len(numbers) + 1) for each in combinations(numbers, size))
+    rests = (a - b - c for a, b, c in permutations(numbers, 3))
+    return bills or amount in map(sum, some) or amount in rests
+
+
+def _to_cents(number: Decimal) -> Decimal:
+    return (number * 100).to_integral_value(ROUND_HALF_UP) / 100
 
 
 def _is_a_total(amount: Decimal, lists: list[list[Decimal]]) -> bool:
-    """In a table with `n` numbers to a row, every nth is of one column."""
-    totals = (sum(x[i::n]) for x in lists for n in range(1, 7) for i in range(min(n, len(x))))
-    return amount in totals
+    """In a table with `n` numbers to a row, every nth is of one column.
+
+    A total is of one column, or of two multiplied, such as a price and a quantity.
+    """
+    tables = ([x[i::n] for i in range(min(n, len(x)))] for x in lists for n in range(1, 7))
+    return any(
+        amount in map(sum, columns)
+        or any(amount == sum(map(mul, *pair)) for pair in combinations(columns, 2))
+        for columns in tables
+    )

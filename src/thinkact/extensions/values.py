@@ -55,6 +55,8 @@ _ONLY_MAIL = re.compile(
     r"|(?:收件人的?)?(?:电子)?邮(?:箱|[箱件]地址)。?"
 )
 """Describes a value that can be nothing but a mail address."""
+_SURE_ADDRESS = re.compile(r"@|://|^www\.|^[a-z\d.-]+\.(?:com|cn|net|org)/")
+"""In a text, ASP.NET and Node.js/Python look like sites too."""
 _EXAMPLE = re.compile(
     r"(?:e\.g\.|\beg\b|such as|example|\blike\b|[例比]如|示例|如)((?:(?!\. )[^\n。])*)", re.I
 )
@@ -131,9 +133,8 @@ def _invented_within(text: str, sources: Sources) -> Iterator[str]:
     for each in labelled_ids_in(fold(text)):
         if not (_id_is_known(each, sources) or sources.find_word(re.sub(r"\D", "", each))):
             yield each
-    # Chinese puts no space after a link, and a bare name such as ASP.NET need be no site.
-    for each in addresses_in(re.sub(r"[^\x00-\x7f]+", " ", text)):
-        if re.search("@|://", each) and not _address_is_known(each, sources):
+    for each in addresses_in(re.sub(r"[^\x00-\x7f]+", " ", text)):  # Chinese has no spaces
+        if _SURE_ADDRESS.search(each) and not _address_is_known(each, sources):
             yield each
 
 

@@ -27,6 +27,7 @@ _FAULTY_ANSWERS: dict[str, After] = {
     "claims": "urged",
     "only_shows": "urged",
     "unseen_output": "urged",
+    "failed_claim": "reword",
     "wrong_sum": "reword",
     "language": "reword",
 }
