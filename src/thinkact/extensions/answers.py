@@ -8,7 +8,7 @@ from typing import Any
 
 from thinkact.core.errors import AskAgain, ToolError
 from thinkact.core.events import CallFinished, CallStarted
-from thinkact.core.messages import Language, language_of
+from thinkact.core.messages import Language, Outcome, language_of
 from thinkact.core.source_text import fold
 from thinkact.core.sources import sources_of
 from thinkact.core.thread import Thread
@@ -139,13 +139,12 @@ class AnswerCheck(Toolset):
             raise AskAgain(say(language, "values.unseen_address", text=address))
         if _only_announces(fold(answer), context):
             raise AskAgain(say(language, "values.announces"))
-        claims = _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task)
-        if claims and not await _has_acted(context.thread):
-            raise AskAgain(say(language, "values.claims"))
-        if claims and _all_acts_failed(context.thread):
-            raise AskAgain(say(language, "values.failed_claim"))
+        if _CLAIM.search(prose) and not _ASKS_IF_DONE.search(task):
+            acts = await _acts(context.thread)
+            if all(outcome in ("error", "denied") for outcome in acts):
+                raise AskAgain(say(language, "values.failed_claim" if acts else "values.claims"))
         must_run = _ASKS_TO_RUN.search(task) and not _ASKS_HOW.search(task)
-        if must_run and "```" in answer and not await _has_acted(context.thread):
+        if must_run and "```" in answer and not await _acts(context.thread):
             raise AskAgain(say(language, "values.only_shows"))
         if must_run and (output := _unseen_output(fold(answer[:_LONGEST]), context)):
             raise AskAgain(say(language, "values.unseen_output", text=output))
@@ -206,8 +205,7 @@ async def _placeholder(prose: str, task: str, thread: Thread) -> str | None:
 async def _unseen_address(prose: str, context: Context[Any], thread: Thread) -> str | None:
     """A mail address with no source, in an answer that reports a result."""
     addresses = _MAIL.findall(prose)
-    reports = any(message.call for message in context.transcript[-2:])
-    if not (addresses and reports) or _WANTS_A_FORM.search(fold(context.task)):
+    if not (addresses and _follows_a_result(context)) or _WANTS_A_FORM.search(fold(context.task)):
         return None
     sources = await sources_of(thread)
     return next((each for each in addresses if not sources.find_address(each)), None)
@@ -221,8 +219,7 @@ def _only_announces(answer: str, context: Context[Any]) -> bool:
     if re.search(r": *\S|= *\d", last):  # it goes on to do it
         return False
     # After a call, "I will refund it" may only be a loose way to say that it has.
-    called = any(message.call for message in context.transcript[-2:])
-    return bool(_LOOKS.search(last) or (not called and _ACTS.search(last)))
+    return bool(_LOOKS.search(last) or (not _follows_a_result(context) and _ACTS.search(last)))
 
 
 def _unseen_output(answer: str, context: Context[Any]) -> str | None:
@@ -231,17 +228,16 @@ def _unseen_output(answer: str, context: Context[Any]) -> str | None:
     return next((quote for quote in _OUTPUT.findall(answer) if quote not in results), None)
 
 
-async def _has_acted(thread: Thread) -> bool:
-    """Whether a call of any turn may have done it. Urged on then, a model might do it twice."""
+async def _acts(thread: Thread) -> list[Outcome | None]:
+    """How each call that acts ended, in any turn. Urged on after one, a model might repeat it."""
     await thread.aload()
-    return any(isinstance(event, CallStarted) and not event.read_only for event in thread.log)
-
-
-def _all_acts_failed(thread: Thread) -> bool:
-    """Whether each call that acts ended in an error or a denial, in a thread that is loaded."""
     acts = (e for e in thread.log if isinstance(e, CallStarted) and not e.read_only)
     ends = {(e.thread_id, e.call.id): e.outcome for e in thread.log if isinstance(e, CallFinished)}
-    return all(ends.get((e.thread_id, e.call.id)) in ("error", "denied") for e in acts)
+    return [ends.get((e.thread_id, e.call.id)) for e in acts]
+
+
+def _follows_a_result(context: Context[Any]) -> bool:
+    return any(message.call for message in context.transcript[-2:])
 
 
 async def _language_missed(
