@@ -111,6 +111,13 @@ def test_a_text_whose_bare_quotes_hide_its_end_is_corrected_and_never_cut(writte
     assert "dry" not in request.messages[-1].content
 
 
+def test_an_input_that_is_not_json_keeps_its_quotes_as_written():
+    written = 'echo "a "b" c"'
+    events = agent_with(f"{WANTS}\nAction: weather\nAction Input: {written}").run("?").thread.events
+    calls = [event.call for event in events if event.type == "call_finished"]
+    assert [call.arguments for call in calls] == [{"city": written}]
+
+
 def test_a_call_that_breaks_off_does_not_run_and_its_question_is_asked():
     agent = agent_with(WANTS + GAP + ASK, WANTS + OSLO)
     result = agent.run("Rain?")

@@ -36,7 +36,8 @@ class SmallReader(ReactReader):
     def take_call(self, tool: ToolSpec, value: str, markup: slice) -> None:
         if value.endswith(UNKNOWN):
             return
-        self.call(tool, lambda: from_text(tool, _TEXT.sub(_escaped, value)), markup)
+        text = _TEXT.sub(_escaped, value) if value.startswith("{") else value
+        self.call(tool, lambda: from_text(tool, text), markup)
         *earlier, call = self.calls
         if any(is_same(call, other) for other in earlier):  # it would go on repeating itself
             self.calls.pop()
