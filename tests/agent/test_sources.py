@@ -164,6 +164,12 @@ def test_a_value_that_was_given_or_rightly_made_runs(task, value, schema):
     assert outcome_of(task, value, schema) == "ok"
 
 
+@pytest.mark.parametrize(("site", "outcome"), [("shop", "ok"), ("other", "skipped")])
+def test_a_long_text_is_checked_to_its_end(site, outcome):
+    body = "Thank you for waiting. " * 2000 + f"Pay at https://{site}.com/pay"
+    assert outcome_of("Send Bo https://shop.com/pay", body) == outcome
+
+
 def test_a_file_in_the_workspace_may_hold_made_up_samples(tmp_path):
     call = Call("write_file", {"path": "a.txt", "content": "Order #88213, for ann@example.com"})
     result = run("Write a sample", call, tools=[Files(tmp_path)], check_values=True)

@@ -74,15 +74,21 @@ class ValueCheck(Toolset):
         sources = await sources_of(context.thread)
         if sources.has_pictures:
             return
-        acts_outside = not (tool.read_only or tool.contained)
-        for value in _with_lists_split(call.arguments, tool):
-            if is_guess(value, tool, sources, context) or _is_invented(value, sources, context):
-                invented = value.text
-            else:
-                invented = next(_invented_within(value.text, sources), "") if acts_outside else ""
-            if invented:
-                facts = {"value": clip(invented, 200), "parameter": value.parameter}
-                raise ToolError(say(context.language, "values.invented", **facts))
+        if value := next(_invented(call, tool, sources, context), None):
+            facts = {"value": clip(value.text, 200), "parameter": value.parameter}
+            raise ToolError(say(context.language, "values.invented", **facts))
+
+
+def _invented(call: Call, tool: Tool, sources: Sources, context: Context[Any]) -> Iterator[Value]:
+    """A call's made-up values, and then those inside its texts if it acts outside the workspace."""
+    for value in _with_lists_split(call.arguments, tool):
+        if is_guess(value, tool, sources, context) or _is_invented(value, sources, context):
+            yield value
+    if tool.read_only or tool.contained:
+        return
+    for value in values_in(call.arguments, tool.parameters):
+        if not value.is_listed:
+            yield from (replace(value, text=each) for each in _invented_within(value.text, sources))
 
 
 def _with_lists_split(arguments: Json, tool: Tool) -> Iterator[Value]:
@@ -130,10 +136,11 @@ def _is_invented(value: Value, sources: Sources, context: Context[Any]) -> bool:
 
 def _invented_within(text: str, sources: Sources) -> Iterator[str]:
     """The ids, mail addresses and URLs that have no source, in a text such as a mail's body."""
-    for each in labelled_ids_in(fold(text)):
+    for each in dict.fromkeys(labelled_ids_in(fold(text))):
         if not (_id_is_known(each, sources) or sources.find_word(re.sub(r"\D", "", each))):
             yield each
-    for each in addresses_in(re.sub(r"[^\x00-\x7f]+", " ", text)):  # Chinese has no spaces
+    spaced = re.sub(r"[^\x00-\x7f]+", " ", text)  # Chinese puts no space round an address
+    for each in dict.fromkeys(addresses_in(spaced)):
         if _SURE_ADDRESS.search(each) and not _address_is_known(each, sources):
             yield each
 
