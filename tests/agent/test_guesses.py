@@ -37,6 +37,8 @@ def outcome_of(task, value, does, *, schema=None, seen="", read_only=False, smal
         ("周五下午3点付一笔款，千万记得，十分感谢", 5000, PAY, {}),
         ("Pay 500", 5000, PAY, {}),
         ("Pay 500", 700, PAY, {}),
+        ("Pay each of my bills", 987.65, PAY, {"seen": "due: 340.50. Next: 1280"}),
+        ("Pay my bill", 432.19, PAY, {"seen": " ".join(str(n * n) for n in range(1, 14))}),
         ("Pay INV-2041", 2041, PAY, {"seen": "due: 340.50"}),
         ("Pay my bill", 987.65, PAY, {"seen": "due: 340.50. Next: 1280"}),
         ("Pay my bill", 777, PAY, {"instructions": "Our office is on 0113 496 0000."}),
@@ -188,6 +190,16 @@ def test_a_noun_that_the_user_says_again_is_a_name():
     agent = Agent(model, tools=[turn_on], check_values=True)
     thread = agent.run("Just the lights", thread=agent.run("Lights, please").thread).thread
     assert [e.outcome for e in thread.events if e.type == "call_finished"] == ["skipped", "ok"]
+
+
+@pytest.mark.parametrize("calculates", [True, False])
+def test_a_long_calculation_is_paid_once_the_calculator_has_made_it(calculates):
+    bills = Tool("bills", "", {}, lambda: [n * n for n in range(11, 24)], read_only=True)
+    steps = [Call("calculate", {"expression": "121 + 169 + 289 + 361 + 529"})] * calculates
+    model = ScriptedModel([Call("bills"), *steps, Call("pay", {"amount": 1469}), "OK."])
+    agent = Agent(model, tools=[bills, pay, Calculator()], check_values=True)
+    events = agent.run("Pay the urgent bills").thread.events
+    assert any(e.type == "call_started" and e.call.name == "pay" for e in events) == calculates
 
 
 def test_a_sum_that_the_user_agreed_to_runs():

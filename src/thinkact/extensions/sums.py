@@ -69,12 +69,7 @@ def could_be_meant(
         return False  # a 0 too many or too few, or digits that are swapped
     if numbers and any(map(_A_SHARE.search, texts)) and amount and amounts[-1] <= 2 * max(numbers):
         return True
-    if len(set(lists[0])) > 1:  # the user may have asked for them to be combined in any way
-        return True
-    # With a rate, or among many numbers, code cannot follow the arithmetic. But a guess is round.
-    has_rate = len(numbers) > 1 and bool(_A_RATE.search(now))
-    is_among_many = len(numbers) > _FEW_NUMBERS and amounts[-1] <= sum(numbers)
-    return (has_rate or is_among_many) and len(_digits(amount)) > 2
+    return len(set(lists[0])) > 1  # the user may have asked for them to be combined in any way
 
 
 def _from_english(phrase: re.Match[str]) -> str:
