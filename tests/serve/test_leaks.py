@@ -2,11 +2,12 @@
 
 import itertools
 import re
+from contextlib import suppress
 
 import pytest
 from starlette.responses import PlainTextResponse
 
-from support.serving import Client, running, to_person, upload
+from support.serving import Client, running, to_person, until, upload
 from thinkact import (
     Agent,
     Call,
@@ -18,6 +19,7 @@ from thinkact import (
     ModelError,
     Refuse,
     StorageError,
+    ThreadBusy,
     tool,
 )
 from thinkact.core.model import Reasoning, Restart
@@ -143,6 +145,12 @@ def app(tmp_path, staffed, monkeypatch):
     return app
 
 
+def post_timer(agent):
+    """Gives nothing while the server, which has just replied, still holds the thread."""
+    with suppress(ThreadBusy):
+        return agent.run(["MARK-timer", Post("timer")], thread="answers")
+
+
 def plant(url, agent, user):
     """Gives the user a conversation in each state, and Bob some with the same names."""
     with Client(url) as client:
@@ -154,7 +162,7 @@ def plant(url, agent, user):
         client.headers["Authorization"] = f"Bearer {user}"
         outcomes = {name: client.chat(name, name).json() for name in NAMES[:-2]}
         assert client.chat("MARK-refused", "answers").json()["status"] == "refused"
-        agent.run(["MARK-timer", Post("timer")], thread="answers")
+        until(lambda: post_timer(agent))
         client.headers["Authorization"] = "Bearer MARK-staff"
         client.params = {"user": user}
         assert client.post("/threads/human/reply", json={"text": "Hello."}).is_success
